@@ -1,0 +1,1 @@
+//! The IR, cost model, planners, rewrite and checker of gradfuse.

@@ -1,0 +1,1 @@
+//! Graph, link and plan files.

@@ -1,0 +1,3 @@
+//! The `gradfuse` command.
+
+fn main() {}

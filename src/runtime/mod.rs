@@ -1,0 +1,1 @@
+//! Parameter-server kernels and the reference executor.
