@@ -1,0 +1,1 @@
+//! Sharding for parameter servers.
