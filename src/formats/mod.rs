@@ -1,1 +1,26 @@
-//! Graph, link and plan files.
+//! The files that gradfuse reads and writes, and settings as people write them.
+//!
+//! Every reader takes gzip, a byte-order mark and UTF-16, and its [`Error`] names the file, the
+//! node or line, and the cause. Every writer replaces its file whole or not at all.
+//!
+//! ```
+//! use gradfuse::formats;
+//!
+//! let graph = formats::read_graph("fixtures/graphs/resnet50.json.gz")?;
+//! assert_eq!(formats::parse_graph(&formats::graph_to_json(&graph))?, graph);
+//! # Ok::<(), formats::Error>(())
+//! ```
+
+mod error;
+pub(crate) mod graph;
+pub(crate) mod json;
+pub(crate) mod output;
+pub(crate) mod text;
+mod units;
+
+pub use error::Error;
+pub(crate) use error::{printable, shorten};
+pub use graph::{graph_to_json, parse_graph, read_graph, write_graph};
+pub use output::write_file;
+pub use text::{MAX_INPUT_BYTES, decode, read_text};
+pub use units::{Bandwidth, Micros, Size};

@@ -1,0 +1,169 @@
+//! Reading a graph file in one pass: each node becomes IR as soon as it is parsed.
+
+use std::collections::hash_map::Entry;
+use std::fmt;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::diagnose;
+use super::record::{EffectRecord, GraphRecord, NodeRecord, Text, TypeRecord};
+use crate::formats::{Error, json};
+use crate::ir::{Attrs, Fault, Graph, Header, Node, NodeId, Op, Type, TypeError};
+
+/// Parses and verifies the text of a graph file.
+///
+/// ```
+/// let graph = gradfuse::formats::parse_graph(r#"{"gradfuse": 1, "outputs": ["sum"], "nodes": [
+///     {"name": "x", "op": "Input", "type": "f32[8]"},
+///     {"name": "sum", "op": "AllReduce", "inputs": ["x"], "type": "f32[8]"}]}"#)?;
+/// assert_eq!(graph.len(), 2);
+/// # Ok::<(), gradfuse::formats::Error>(())
+/// ```
+pub fn parse_graph(text: &str) -> Result<Graph, Error> {
+    json::require_object("graph", text)?;
+    let record: GraphRecord<'_, NodeReader<'_>> =
+        serde_json::from_str(text).map_err(|error| diagnose::malformed(text, &error))?;
+    json::check_version("graph", "gradfuse", Some(&record.gradfuse))?;
+    let reader = record.nodes.finish()?;
+    let find = |field: &str, name: &Text<'_>| {
+        reader.find(name).ok_or_else(|| Error::new(format_args!("`{field}`: no node is called `{}`", name.0)))
+    };
+    let header = Header {
+        name: record.name.0.as_ref().into(),
+        about: record.about.map(|about| about.0.into()),
+        loss: record.loss.map(|name| find("loss", &name)).transpose()?,
+        outputs: record.outputs.iter().map(|name| find("outputs", name)).collect::<Result<_, _>>()?,
+        extra: record.extra,
+    };
+    Ok(Graph::new(reader.nodes, header)?)
+}
+
+/// The nodes read so far. Types and attrs repeat, so each spelling is parsed once and then shared.
+#[derive(Default)]
+struct NodeReader<'a> {
+    nodes: Vec<Node>,
+    names: IndexSet<Text<'a>, FxBuildHasher>,
+    types: FxHashMap<&'a str, Type>,
+    attrs: FxHashMap<&'a str, Attrs>,
+    /// Edges to names that had not been seen yet, by the place of the node they start from.
+    forward_edges: Vec<(usize, Text<'a>)>,
+    fault: Option<Error>,
+}
+
+impl<'a> NodeReader<'a> {
+    fn push(&mut self, record: NodeRecord<'a, &'a RawValue>) -> Result<(), Error> {
+        let name = &*record.name.0;
+        if name.is_empty() {
+            return Err(Error::new(format_args!("`nodes[{}]`: {}", self.nodes.len(), Fault::EmptyName)));
+        }
+        let ty = interned(&mut self.types, record.ty, parse_type).map_err(|cause| Error::at_node(name, cause))?;
+        let mut node = Node::new(name, Op::from_name(&record.op.0), ty);
+        if let Some(attrs) = record.attrs {
+            node.attrs = interned(&mut self.attrs, attrs, parse_attrs).map_err(|cause| Error::at_node(name, cause))?;
+        }
+        if let Op::TupleGetItem(index) = &mut node.op {
+            *index = take_index(&mut node.attrs).map_err(|fault| Error::at_node(name, fault))?;
+        }
+        node.inputs.extend(record.inputs.into_iter().filter_map(|name| self.edge_to(name)));
+        node.after.extend(record.after.into_iter().filter_map(|name| self.edge_to(name)));
+        node.time_us = record.time_us;
+        node.view = record.view;
+        node.effect = record.effect.map(EffectRecord::effect).unwrap_or_default();
+        node.extra = record.extra;
+        if !self.names.insert(record.name) {
+            return Err(Error::at_node(&node.name, Fault::RepeatedName));
+        }
+        self.nodes.push(node);
+        Ok(())
+    }
+
+    fn find(&self, name: &Text<'_>) -> Option<NodeId> {
+        self.names.get_index_of(name).map(NodeId::new)
+    }
+
+    fn edge_to(&mut self, name: Text<'a>) -> Option<NodeId> {
+        let found = self.find(&name);
+        if found.is_none() {
+            self.forward_edges.push((self.nodes.len(), name));
+        }
+        found
+    }
+
+    /// Reports the first fault, if there was one.
+    fn finish(mut self) -> Result<Self, Error> {
+        if let Some(fault) = self.fault {
+            return Err(fault);
+        }
+        for (at, name) in &self.forward_edges {
+            let unknown = || Error::at_node(&self.nodes[*at].name, format_args!("it needs `{}`, but no node has that name", name.0));
+            let later = self.find(name).ok_or_else(unknown)?;
+            self.nodes[*at].after.push(later);
+        }
+        match self.forward_edges.first() {
+            Some((at, name)) => Err(diagnose::out_of_order(&self.nodes, *at, &name.0)),
+            None => Ok(self),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for NodeReader<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for NodeReader<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of nodes")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(record) = list.next_element()? {
+            if let Err(fault) = self.push(record) {
+                // Read on: an unknown version, which may come last, is the better explanation.
+                while list.next_element::<IgnoredAny>()?.is_some() {}
+                self.fault = Some(fault);
+                break;
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn interned<'a, T: Clone>(
+    known: &mut FxHashMap<&'a str, T>,
+    json: &'a RawValue,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, String> {
+    Ok(match known.entry(json.get()) {
+        Entry::Occupied(entry) => entry.get().clone(),
+        Entry::Vacant(entry) => entry.insert(parse(json.get())?).clone(),
+    })
+}
+
+fn parse_type(text: &str) -> Result<Type, String> {
+    fn convert(record: &TypeRecord) -> Result<Type, TypeError> {
+        match record {
+            TypeRecord::Tensor(text) => text.parse(),
+            TypeRecord::Tuple(parts) => parts.iter().map(convert).collect::<Result<_, _>>().map(Type::Tuple),
+        }
+    }
+    let record = serde_json::from_str(text).map_err(|error| format!("`type`: {}", json::cause(&error)))?;
+    convert(&record).map_err(|error| error.to_string())
+}
+
+fn parse_attrs(text: &str) -> Result<Attrs, String> {
+    serde_json::from_str(text).map_err(|error| format!("`attrs`: {}", json::cause(&error)))
+}
+
+/// A file holds a `TupleGetItem`'s index among its attrs; the IR holds it in the op.
+fn take_index(attrs: &mut Attrs) -> Result<u32, Fault> {
+    let index = attrs.integer("index").and_then(|index| index.try_into().ok());
+    *attrs = attrs.iter().filter(|(name, _)| *name != "index").map(|(name, value)| (name.clone(), value.clone())).collect();
+    index.ok_or(Fault::BadAttr { name: "index", expected: "the number of an element of the tuple, from 0" })
+}
