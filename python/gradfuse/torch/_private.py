@@ -4,12 +4,38 @@ The names that only compiled graphs need are looked up on first use, so a PyTorc
 still runs the eager wrapper.
 """
 
-from collections.abc import Callable
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch.nn.parallel import DistributedDataParallel
+
+Compiled = Callable[[list[Any]], Sequence[Any]]
+"""A compiled graph: it takes its arguments as one list, which it empties."""
+
+COLLECTIVES = torch.ops._c10d_functional
+
+_COMPILER_NAMES = {
+    "aot_eager": "torch._dynamo.backends.debugging:aot_eager",
+    "boxed_nop": "torch._dynamo.backends.debugging:boxed_nop",
+    "compile_fx": "torch._inductor.compile_fx:compile_fx",
+    "compile_fx_inner": "torch._inductor.compile_fx:compile_fx_inner",
+    "mode_options": "torch._inductor:list_mode_options",
+    "dynamo": "torch._dynamo:config",
+    "functorch": "torch._functorch:config",
+    "inductor": "torch._inductor:config",
+    "resolve_group": "torch.distributed.distributed_c10d:_resolve_process_group",
+    "running_node": "torch._C:_current_autograd_node",
+}
+_COMPILER_SETTINGS = {
+    "dynamo": "fail_on_recompile_limit_hit",
+    "functorch": "enable_autograd_cache",
+    "inductor": "reorder_for_peak_memory",
+}
+_COMPILER_ARGUMENTS = {"aot_eager": "bw_compiler", "compile_fx": "inner_compile"}
 
 
 def after_backward(callback: Callable[[], None]) -> None:
@@ -38,6 +64,10 @@ def has_hooks(parameter: Tensor) -> bool:
     return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
 
 
+def ignored_names(module: torch.nn.Module) -> set[str]:
+    return set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+
+
 def tensors_in(value: object) -> list[Tensor]:
     return list(torch.nn.parallel.distributed._find_tensors(value))
 
@@ -57,8 +87,86 @@ def shadow_forward(ddp: DistributedDataParallel) -> bool:
 
 
 def announce_sync(ddp: DistributedDataParallel) -> None:
-    ddp._check_global_requires_backward_grad_sync(is_joined_rank=False)
+    if ddp._join_config.enable:
+        ddp._check_global_requires_backward_grad_sync(is_joined_rank=False)
 
 
 def sync_final_model(ddp: DistributedDataParallel, is_last_joiner: bool) -> None:
     ddp._sync_final_model(is_last_joiner)
+
+
+def require_compiler() -> None:
+    """Refuses a PyTorch whose compiler lacks a hook that the functions below rely on."""
+    for name in _COMPILER_NAMES:
+        _find(name)
+    for name, setting in _COMPILER_SETTINGS.items():
+        if not hasattr(_find(name), setting):
+            raise _unsupported(f"the setting {_COMPILER_NAMES[name]}.{setting}")
+    for name, argument in _COMPILER_ARGUMENTS.items():
+        if argument not in inspect.signature(_find(name)).parameters:
+            raise _unsupported(f"the argument `{argument}` of {_COMPILER_NAMES[name]}")
+
+
+def _find(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(_COMPILER_NAMES[name])
+    except (ImportError, AttributeError) as error:
+        raise _unsupported(_COMPILER_NAMES[name]) from error
+
+
+def _unsupported(missing: str) -> RuntimeError:
+    return RuntimeError(
+        f"gradfuse cannot plan compiled graphs on PyTorch {torch.__version__}, which lacks "
+        f"{missing}. It is tested on PyTorch 2.16; DataParallel without compile= does not need this."
+    )
+
+
+def group_named(name: str) -> torch.distributed.ProcessGroup:
+    group: torch.distributed.ProcessGroup = _find("resolve_group")(name)
+    return group
+
+
+def keep_inductor_order() -> None:
+    """Stops Inductor, on this thread, from sorting a graph anew for memory."""
+    _find("inductor").reorder_for_peak_memory = False
+
+
+def forbid_eager_fallback() -> None:
+    """Makes Dynamo raise at its recompile limit, on this thread, instead of running eagerly."""
+    _find("dynamo").fail_on_recompile_limit_hit = True
+
+
+def inductor_settings(mode: str | None, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """What `torch.compile` makes of its `mode` and `options`."""
+    return {**_find("mode_options")(mode or "default"), **(options or {})}
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    inductor: Mapping[str, Any] | None,
+    backward: Callable[[fx.GraphModule, Callable[[], Compiled]], Compiled],
+) -> Any:
+    """Compiles a Dynamo graph with these Inductor settings, or with None as `aot_eager` does.
+
+    `backward` is given the backward graph and a function that compiles it. It may change the
+    graph before it calls that function, and wrap the result.
+    """
+
+    def around(compiler: Any, graph: fx.GraphModule, *args: Any, **kwargs: Any) -> Compiled:
+        compiled: Any = backward(graph, lambda: compiler(graph, *args, **kwargs))
+        compiled._boxed_call = True
+        return compiled  # type: ignore[no-any-return]
+
+    def inner(graph: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("is_backward"):
+            return around(_find("compile_fx_inner"), graph, *args, **kwargs)
+        return _find("compile_fx_inner")(graph, *args, **kwargs)
+
+    # A hit in this cache would skip `backward`. Inductor's own caches still serve.
+    with _find("functorch").patch(enable_autograd_cache=False):
+        if inductor is None:
+            nop = _find("boxed_nop")
+            return _find("aot_eager")(module, inputs, bw_compiler=lambda *args: around(nop, *args))
+        settings = {**inductor, "reorder_for_peak_memory": False}
+        return _find("compile_fx")(module, inputs, inner_compile=inner, config_patches=settings)
