@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 pub mod cli;
+pub mod compare;
 pub mod formats;
 pub mod hlo;
 #[cfg(feature = "python")]
@@ -9,5 +10,4 @@ mod python;
 pub mod report;
 pub mod runtime;
 
-#[allow(unused_imports)]
 pub use gradfuse_passes::*;

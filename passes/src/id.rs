@@ -25,6 +25,31 @@ macro_rules! define_id {
                 self.0 as usize
             }
         }
+
+        impl<T> std::ops::Index<$name> for Vec<T> {
+            type Output = T;
+
+            #[inline]
+            fn index(&self, id: $name) -> &T {
+                &self[id.index()]
+            }
+        }
+
+        impl<T> std::ops::IndexMut<$name> for Vec<T> {
+            #[inline]
+            fn index_mut(&mut self, id: $name) -> &mut T {
+                &mut self[id.index()]
+            }
+        }
+
+        impl<T> std::ops::Index<$name> for $crate::id::Lists<T> {
+            type Output = [T];
+
+            #[inline]
+            fn index(&self, id: $name) -> &[T] {
+                &self[id.index()]
+            }
+        }
     };
 }
 pub(crate) use define_id;
@@ -77,6 +102,14 @@ impl<T: Copy> Lists<T> {
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &[T]> + ExactSizeIterator {
         (0..self.len()).map(|index| &self[index])
+    }
+}
+
+impl<T: Copy, L: IntoIterator<Item = T>> FromIterator<L> for Lists<T> {
+    fn from_iter<I: IntoIterator<Item = L>>(lists: I) -> Self {
+        let mut all = Self::default();
+        lists.into_iter().for_each(|list| all.push(list));
+        all
     }
 }
 

@@ -1,0 +1,126 @@
+//! Which task must stand before which. Any order that keeps these edges is legal.
+
+use rustc_hash::FxHashMap;
+
+use super::tasks::{TaskId, Tasks};
+use crate::id::Lists;
+use crate::ir::{CommKind, Effect, Graph, Op};
+
+/// Edges for data, ordering, effects and barriers. Each leads from a lower id to a higher one.
+#[derive(Debug)]
+pub(crate) struct Dependencies {
+    pub before: Lists<TaskId>,
+    pub after: Lists<TaskId>,
+}
+
+impl Dependencies {
+    pub fn new(graph: &Graph, tasks: &Tasks, keep_compute_order: bool) -> Self {
+        let mut before = Lists::default();
+        let mut has_follower = vec![false; tasks.len()];
+        let (mut last_barrier, mut last_effect, mut last_op) = (None::<TaskId>, None, None);
+        let mut server_order = ServerOrder::default();
+        let mut edges = Vec::new();
+        for task in tasks.ids() {
+            let node = &graph[tasks.node[task]];
+            let operands = tasks.operands(graph, task);
+            edges.extend(
+                node.inputs[operands.clone()]
+                    .iter()
+                    .map(|&input| tasks.first_of[input]),
+            );
+            edges.extend(
+                node.after
+                    .iter()
+                    .flat_map(|&earlier| tasks.of(graph, earlier)),
+            );
+            if node.effect != Effect::None {
+                edges.extend(last_effect.replace(task));
+            }
+            if keep_compute_order && matches!(node.op, Op::Opaque(_) | Op::Mirror) {
+                edges.extend(last_op.replace(task));
+            }
+            if let Some(kind) = node.comm().filter(|kind| kind.is_server_op()) {
+                for operand in operands {
+                    let name = node
+                        .member_attr(operand, "name")
+                        .and_then(|name| name.as_str());
+                    let weight = name.unwrap_or(&graph[node.inputs[operand]].name);
+                    let node_start = tasks.first_of[tasks.node[task]];
+                    edges.extend(
+                        server_order
+                            .follow(weight, kind, task)
+                            .filter(|&earlier| earlier < node_start),
+                    );
+                }
+            }
+            // The other edges of the era imply the rest of a barrier's.
+            edges.extend(last_barrier.filter(|&barrier| edges.iter().all(|&edge| edge < barrier)));
+            if node.effect == Effect::Barrier {
+                let era = last_barrier.replace(task).map_or(0, TaskId::index)..task.index();
+                edges.extend(
+                    era.map(TaskId::new)
+                        .filter(|&earlier| !has_follower[earlier]),
+                );
+            }
+            edges.iter().for_each(|&edge| has_follower[edge] = true);
+            before.push(edges.drain(..));
+        }
+        let reversed = tasks.ids().flat_map(|task| {
+            before[task]
+                .iter()
+                .map(move |edge: &TaskId| (edge.index() as u32, task))
+        });
+        let after = Lists::from_pairs(tasks.len(), &reversed.collect::<Vec<_>>());
+        Self { before, after }
+    }
+
+    /// By task: whether it is a transfer, or one depends on it.
+    pub fn leading_to_transfers(&self, tasks: &Tasks) -> Vec<bool> {
+        let mut leads = vec![false; tasks.len()];
+        for task in tasks.ids().rev() {
+            leads[task] =
+                tasks.transfer[task].is_some() || self.after[task].iter().any(|&next| leads[next]);
+        }
+        leads
+    }
+
+    /// By task: the transfer, or the op with no followers, that every path from it meets first.
+    /// The ops of one owner can be postponed together, and nothing else notices.
+    pub fn owners(&self, tasks: &Tasks) -> Vec<Option<TaskId>> {
+        let mut owner = vec![None; tasks.len()];
+        for task in tasks.ids().rev() {
+            owner[task] = match &self.after[task] {
+                [first, rest @ ..] if tasks.transfer[task].is_none() => {
+                    owner[*first].filter(|&only| rest.iter().all(|&next| owner[next] == Some(only)))
+                }
+                _ => Some(task),
+            };
+        }
+        owner
+    }
+}
+
+/// The server holds state: a push changes what later pulls of that weight get.
+#[derive(Default)]
+struct ServerOrder<'g> {
+    /// By weight: the last push, then the pulls since.
+    recent: FxHashMap<&'g str, (Option<TaskId>, Vec<TaskId>)>,
+}
+
+impl<'g> ServerOrder<'g> {
+    /// Records an access, and gives the earlier ones that it must follow.
+    fn follow(
+        &mut self,
+        weight: &'g str,
+        kind: CommKind,
+        task: TaskId,
+    ) -> impl Iterator<Item = TaskId> + use<> {
+        let (push, pulls) = self.recent.entry(weight).or_default();
+        if kind == CommKind::PushWeight {
+            std::mem::take(pulls).into_iter().chain(push.replace(task))
+        } else {
+            pulls.push(task);
+            Vec::new().into_iter().chain(*push)
+        }
+    }
+}

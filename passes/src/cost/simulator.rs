@@ -1,0 +1,122 @@
+//! The step model: one compute stream and one network stream, each working in list order.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CostModel, memory};
+use crate::analysis::Workload;
+use crate::analysis::tasks::Tasks;
+use crate::ir::Graph;
+use crate::schedule::{Schedule, Slot};
+
+/// When something runs, in microseconds from the start of the step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Span {
+    /// When it starts.
+    pub start_us: f64,
+    /// When it ends.
+    pub end_us: f64,
+}
+
+/// One simulated step.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Simulation {
+    /// When both streams have ended.
+    pub step_us: f64,
+    /// The sum of the op times.
+    pub compute_us: f64,
+    /// The most memory alive at once.
+    pub peak_bytes: u64,
+    /// By node: when it runs, on the network stream if it is communication.
+    pub spans: Vec<Span>,
+    /// By node: the memory alive while it runs.
+    pub live_bytes: Vec<u64>,
+}
+
+impl Simulation {
+    /// The time that communication adds to the step.
+    pub fn exposed_us(&self) -> f64 {
+        (self.step_us - self.compute_us).max(0.0)
+    }
+}
+
+/// Simulates one step of `graph` as it stands.
+///
+/// An op starts once the compute stream is free and its inputs are done. A collective starts once
+/// the compute stream has reached its place, its inputs are done and the network is free.
+///
+/// ```
+/// use gradfuse_passes::cost::{CostModel, Curve, Link, simulate};
+/// use gradfuse_passes::ir::GraphBuilder;
+///
+/// let mut b = GraphBuilder::new("overlap");
+/// let gradient = b.op("gradient", "matmul", &[], "f32[256]").time_us(10.0).id();
+/// b.all_reduce("sum", gradient).output();
+/// b.op("other", "matmul", &[], "f32[256]").time_us(20.0).output();
+///
+/// let link = Link::new("flat", Curve::new([(4096, 50.0)])?);
+/// let step = simulate(&b.finish()?, &CostModel::new(link));
+/// assert_eq!((step.step_us, step.exposed_us()), (60.0, 30.0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn simulate(graph: &Graph, costs: &CostModel) -> Simulation {
+    let work = Workload::new(graph, costs, Tasks::as_given(graph, costs));
+    let schedule = Schedule::of_input(&work);
+    let mut spans = Vec::with_capacity(graph.len());
+    let step_us = run(&work, &schedule, 1.0, |_, span| spans.push(span));
+    let live_bytes = memory::profile(&work, &schedule);
+    let peak_bytes = live_bytes.iter().copied().max().unwrap_or(0);
+    Simulation {
+        step_us,
+        compute_us: work.tasks.compute_us,
+        peak_bytes,
+        spans,
+        live_bytes,
+    }
+}
+
+/// The step time of `schedule` on a network `slowdown` times slower. Tells `observe` each span.
+pub(crate) fn run(
+    work: &Workload,
+    schedule: &Schedule,
+    slowdown: f64,
+    mut observe: impl FnMut(Slot, Span),
+) -> f64 {
+    let bucket_of = schedule.bucket_of(work);
+    let mut done_us = vec![0.0; schedule.buckets.len()];
+    let (mut compute_us, mut network_us) = (0.0f64, 0.0f64);
+    for &slot in &schedule.steps {
+        let span = match slot {
+            Slot::Op(task) => {
+                let awaited = work.tasks.awaits[task]
+                    .iter()
+                    .map(|&transfer| done_us[bucket_of[transfer]]);
+                let start_us = awaited.fold(compute_us, f64::max);
+                compute_us = start_us + work.tasks.time_us[task];
+                Span {
+                    start_us,
+                    end_us: compute_us,
+                }
+            }
+            // The buckets that it reads stand earlier on the same stream, so they are done.
+            Slot::Bucket(bucket) => {
+                let charge = work.charge(&schedule.buckets[bucket]);
+                let start_us = network_us.max(compute_us + charge.setup_us);
+                compute_us += charge.setup_us + charge.drag_us;
+                network_us = start_us + charge.network_us * slowdown;
+                done_us[bucket] = network_us;
+                Span {
+                    start_us,
+                    end_us: network_us,
+                }
+            }
+        };
+        observe(slot, span);
+    }
+    compute_us.max(network_us)
+}
+
+pub(crate) fn step_us(work: &Workload, schedule: &Schedule, slowdown: f64) -> f64 {
+    run(work, schedule, slowdown, |_, _| {})
+}
