@@ -1,0 +1,31 @@
+//! The parameter server's pieces, and training through them.
+
+mod aggregators;
+mod allocation;
+mod optimizers;
+mod shard;
+mod sparse;
+mod state;
+mod tables;
+
+use gradfuse::server::SparseGradient;
+use serde::de::DeserializeOwned;
+
+/// Reads a file of `fixtures/` when the test runs, so that new cases need no rebuild.
+fn fixture<T: DeserializeOwned>(name: &str) -> T {
+    let path = format!("{}/fixtures/{name}", env!("CARGO_MANIFEST_DIR"));
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+fn sparse<'a, T>(indices: &'a [i64], values: &'a [T], width: usize) -> SparseGradient<'a, T> {
+    SparseGradient::new(indices, values, width).unwrap()
+}
+
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(4),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
