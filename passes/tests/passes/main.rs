@@ -1,0 +1,4 @@
+//! The passes, tested through their public interface.
+
+mod checker;
+mod support;
