@@ -2,7 +2,7 @@
 
 A scenario is a generator: it wraps its model with `wrap`, and yields the wrapper after each
 backward pass. `matches_ddp` runs it under both wrappers and compares what they leave behind.
-Arguments given as `ddp={...}` are those that only DistributedDataParallel needs.
+Arguments in `ddp={...}` are for DistributedDataParallel only, `ours={...}` for DataParallel.
 """
 
 import copy
@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from gradfuse.torch import DataParallel
+from gradfuse.torch.buckets import LARGE_BYTES
 
 STEPS = 10  # seven before the plan, three under it
 WIDTH = 8
@@ -40,12 +41,12 @@ def matches_ddp(name, keywords):
     torch.compiler.reset()
     wrappers = []
 
-    def planned(model, *, ddp=None, **arguments):
-        arguments |= {"options": OPTIONS} | keywords
+    def planned(model, *, ours=None, ddp=None, **arguments):
+        arguments |= {"options": OPTIONS} | (ours or {}) | keywords
         wrappers.append(DataParallel(model, **arguments))
         return wrappers[-1]
 
-    def stock(model, *, ddp=None, **arguments):
+    def stock(model, *, ours=None, ddp=None, **arguments):
         return DistributedDataParallel(model, **arguments, **(ddp or {}))
 
     expected, actual = record(SCENARIOS[name], stock), record(SCENARIOS[name], planned)
@@ -127,6 +128,17 @@ def train(model, inputs=lambda step: (batch(),), loss=loss_of):
 @scenario
 def plain(wrap):
     yield from train(wrap(mlp()))
+
+
+@scenario
+def large_and_small_gradients_together(wrap):
+    wide = LARGE_BYTES // (4 * WIDTH)
+    net = nn.Sequential(linear(), nn.Linear(WIDTH, wide), nn.Tanh(), nn.Linear(wide, WIDTH))
+    model = wrap(net, ours={"options": OPTIONS | {"max_bucket_bytes": 3 * LARGE_BYTES // 2}})
+    for step in range(STEPS):
+        model.zero_grad(set_to_none=step % 3 > 0)
+        (loss_of(model(batch())) / 100).backward()
+        yield model
 
 
 @scenario

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, foreach, nn
 
 from . import _private
+
+#: Below this size, starting a copy costs more than making it.
+LARGE_BYTES = 256 << 10
 
 
 @dataclass(slots=True, eq=False)
@@ -17,6 +20,7 @@ class Slot:
 
     name: str
     parameter: nn.Parameter
+    large: bool = field(init=False)
     bucket: Bucket = field(init=False)
     view: Tensor = field(init=False)
     #: The alias of `view` that was handed out as `.grad`.
@@ -32,6 +36,9 @@ class Slot:
     #: It has had a gradient although the outputs did not lead to it.
     hidden: bool = False
 
+    def __post_init__(self) -> None:
+        self.large = self.parameter.nbytes >= LARGE_BYTES
+
 
 def layout(parameter: Tensor) -> tuple[int, ...]:
     """The strides that autograd gives the parameter's gradient."""
@@ -41,14 +48,16 @@ def layout(parameter: Tensor) -> tuple[int, ...]:
 class Bucket:
     """Gradients of one dtype and device, end to end, followed by `spare` elements.
 
-    A gradient is copied once: scaled on its way in, and handed back as an alias. Between `pack`
-    and `unpack` its `.grad` is None, so nothing can write to a buffer that is in flight.
+    A large gradient is scaled into the buffer at once, while it is in the cache. The small ones
+    lie together, and take one copy and one scaling between them. All come back as aliases.
+    Between `pack` and `unpack` a `.grad` is None, so nothing can write to a buffer in flight.
     """
 
     def __init__(self, slots: Sequence[Slot], spare: int) -> None:
-        self.slots = slots
+        self.slots = sorted(slots, key=lambda slot: not slot.large)
         self.waiting = 0
-        self._sizes = [slot.parameter.numel() for slot in slots]
+        self._small_views: list[Tensor] = []
+        self._small_grads: list[Tensor] = []
         self._spare = spare
         self._idle_users: int | None = None
         for slot in slots:
@@ -68,30 +77,43 @@ class Bucket:
             slot.own = slot.parameter.grad if keep_grads and slot.lent is None else None
             slot.seen, slot.packed = 0, False
         self.waiting = len(self.slots)
+        self._small_views, self._small_grads = [], []
 
     def _allocate(self) -> None:
-        total = sum(self._sizes)
+        total = sum(slot.parameter.numel() for slot in self.slots)
+        large = sum(slot.parameter.numel() for slot in self.slots if slot.large)
         self.flat = self.slots[0].parameter.new_empty(total + self._spare)
         self.payload, self.tail = self.flat[:total], self.flat[total:]
+        self._small = self.flat[large:total]
         offset = 0
-        for slot, size in zip(self.slots, self._sizes, strict=True):
+        for slot in self.slots:
             slot.view = self.flat.as_strided(slot.parameter.shape, layout(slot.parameter), offset)
             slot.lent = None
-            offset += size
+            offset += slot.parameter.numel()
         self._idle_users = _private.storage_users(self.flat)
 
     def pack(self, slot: Slot, scale: Tensor) -> None:
         """Move `.grad`, times `scale`, into the buffer; no gradient counts as zero."""
         grad = slot.parameter.grad
         slot.packed, slot.absent = True, grad is None
-        self.waiting -= 1
         if grad is None:
             slot.view.zero_()
-            return
-        if grad.requires_grad:  # backward(create_graph=True)
-            slot.own, grad = grad, grad.detach()
-        torch.mul(grad.to_dense() if grad.is_sparse else grad, scale, out=slot.view)
-        slot.parameter.grad = None
+        else:
+            slot.parameter.grad = None
+            if grad.requires_grad:  # backward(create_graph=True)
+                slot.own, grad = grad, grad.detach()
+            if grad.is_sparse:
+                grad = grad.to_dense()
+            if slot.large:
+                torch.mul(grad, scale, out=slot.view)
+            else:
+                self._small_views.append(slot.view)
+                self._small_grads.append(grad)
+        self.waiting -= 1
+        if not self.waiting and self._small_grads:
+            foreach.copy_(self._small_views, self._small_grads)
+            self._small.mul_(scale)
+            self._small_views, self._small_grads = [], []
 
     @staticmethod
     def unpack(slot: Slot) -> None:

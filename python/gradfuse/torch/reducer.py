@@ -118,7 +118,8 @@ class Reducer:
         if slot.parameter.grad is not None:
             slot.parameter.grad.add_(grad)
         else:
-            slot.parameter.grad = grad if slot.seen + 1 == slot.due else grad.clone()
+            copied_at_once = slot.large and slot.seen + 1 == slot.due
+            slot.parameter.grad = grad if copied_at_once else grad.clone()
         self._arrive(slot)
         return True
 
@@ -204,7 +205,8 @@ class Reducer:
         slot.seen += 1
         if slot.seen == slot.due:
             self._pack(slot)
-            self._send_complete()
+            if not slot.bucket.waiting:
+                self._send_complete()
 
     def _pack(self, slot: Slot) -> None:
         slot.bucket.pack(slot, self._scale if self.comm_hook is None else _ONE)
