@@ -13,10 +13,16 @@ fn graph_files(c: &mut Criterion) {
     let mut group = c.benchmark_group("graph file");
     group.throughput(Throughput::Bytes(text.len() as u64));
     group.bench_function("unzip", |b| b.iter(|| formats::read_text(BERT).unwrap()));
-    group.bench_function("read and verify", |b| b.iter(|| formats::parse_graph(&text).unwrap()));
-    group.bench_function("read untyped", |b| b.iter(|| serde_json::from_str::<Value>(&text).unwrap()));
+    group.bench_function("read and verify", |b| {
+        b.iter(|| formats::parse_graph(&text).unwrap())
+    });
+    group.bench_function("read untyped", |b| {
+        b.iter(|| serde_json::from_str::<Value>(&text).unwrap())
+    });
     group.bench_function("write", |b| b.iter(|| formats::graph_to_json(&graph)));
-    group.bench_function("write untyped", |b| b.iter(|| serde_json::to_string(&value).unwrap()));
+    group.bench_function("write untyped", |b| {
+        b.iter(|| serde_json::to_string(&value).unwrap())
+    });
 }
 
 criterion_group!(benches, graph_files);

@@ -20,7 +20,11 @@ pub struct Error {
 impl Error {
     pub(crate) fn new(cause: impl Display) -> Self {
         let message = shorten(&cause.to_string(), MAX_MESSAGE_CHARS);
-        Self { file: None, message, io: None }
+        Self {
+            file: None,
+            message,
+            io: None,
+        }
     }
 
     pub(super) fn at_line(line: usize, cause: impl Display) -> Self {
@@ -28,12 +32,16 @@ impl Error {
     }
 
     pub(super) fn at_node(name: &str, cause: impl Display) -> Self {
-        Self::new(format_args!("node `{}`: {cause}", shorten(name, MAX_MESSAGE_CHARS / 3)))
+        Self::new(format_args!(
+            "node `{}`: {cause}",
+            shorten(name, MAX_MESSAGE_CHARS / 3)
+        ))
     }
 
     /// Names the file that the fault is in, unless one is named already.
     pub fn in_file(mut self, path: impl AsRef<Path>) -> Self {
-        self.file.get_or_insert_with(|| printable(&path.as_ref().to_string_lossy()));
+        self.file
+            .get_or_insert_with(|| printable(&path.as_ref().to_string_lossy()));
         self
     }
 
@@ -57,7 +65,10 @@ impl std::error::Error for Error {}
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         let described = Self::new(&error);
-        Self { io: Some(error), ..described }
+        Self {
+            io: Some(error),
+            ..described
+        }
     }
 }
 
@@ -71,7 +82,11 @@ impl From<VerifyError> for Error {
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if c.is_control() {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
     }
     safe
 }
@@ -81,7 +96,9 @@ pub(crate) fn shorten(text: &str, chars: usize) -> String {
     let head = text.char_indices().nth(chars / 2);
     let tail = text.char_indices().nth_back((chars / 2).saturating_sub(1));
     match head.zip(tail) {
-        Some(((end, _), (start, _))) if end + 3 < start => printable(&format!("{}...{}", &text[..end], &text[start..])),
+        Some(((end, _), (start, _))) if end + 3 < start => {
+            printable(&format!("{}...{}", &text[..end], &text[start..]))
+        }
         _ => printable(text),
     }
 }

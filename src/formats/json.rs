@@ -14,7 +14,9 @@ pub(super) const VERSION: u32 = 1;
 pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Error> {
     // Tracking the path costs time, so only a file known to be faulty pays for it.
     serde_json::from_str(text).map_err(|error| match faulty_field::<T>(text) {
-        Some(field) if error.is_data() => located(&error, format_args!("`{field}`: {}", cause(&error))),
+        Some(field) if error.is_data() => {
+            located(&error, format_args!("`{field}`: {}", cause(&error)))
+        }
         _ => located(&error, cause(&error)),
     })
 }
@@ -26,18 +28,27 @@ pub(super) fn to_text(record: &impl Serialize) -> String {
 
 /// The path to the field at which `text` stops being a `T`, such as `points[3]`.
 pub(super) fn faulty_field<'a, T: Deserialize<'a>>(text: &'a str) -> Option<String> {
-    let error = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)).err()?;
+    let error =
+        serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text))
+            .err()?;
     error.path().iter().next().map(|_| error.path().to_string())
 }
 
 pub(super) fn located(error: &serde_json::Error, cause: impl Display) -> Error {
-    Error::new(format_args!("line {}, column {}: {cause}", error.line(), error.column()))
+    Error::new(format_args!(
+        "line {}, column {}: {cause}",
+        error.line(),
+        error.column()
+    ))
 }
 
 /// The error's message without its place.
 pub(super) fn cause(error: &serde_json::Error) -> String {
     let message = error.to_string();
-    match message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause) {
+    match message
+        .rsplit_once(" at line ")
+        .map_or(&*message, |(cause, _)| cause)
+    {
         cause if error.is_eof() => format!("the JSON is cut off ({cause})"),
         "recursion limit exceeded" => "the JSON is nested more than 127 levels deep".into(),
         cause if error.is_syntax() => format!("not valid JSON: {cause}"),
@@ -52,7 +63,9 @@ pub(super) fn check_version(kind: &str, field: &str, found: Option<&Value>) -> R
         Some(version) => Err(Error::new(format_args!(
             "unknown version {version} in `{field}`; this release reads {kind} files of version {VERSION}"
         ))),
-        None => Err(Error::new(format_args!("not a {kind} file: it lacks the field `\"{field}\": {VERSION}`"))),
+        None => Err(Error::new(format_args!(
+            "not a {kind} file: it lacks the field `\"{field}\": {VERSION}`"
+        ))),
     }
 }
 
@@ -66,6 +79,8 @@ pub(super) fn require_object(kind: &str, text: &str) -> Result<(), Error> {
     match text.trim_start() {
         "" => Err(Error::new(format_args!("not a {kind} file: it is empty"))),
         text if is_object(text) => Ok(()),
-        _ => Err(Error::new(format_args!("not a {kind} file: it does not start with `{{`"))),
+        _ => Err(Error::new(format_args!(
+            "not a {kind} file: it does not start with `{{`"
+        ))),
     }
 }

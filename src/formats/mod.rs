@@ -14,13 +14,21 @@
 mod error;
 pub(crate) mod graph;
 pub(crate) mod json;
+mod link;
 pub(crate) mod output;
+mod plan;
+mod schema;
+mod settings;
 pub(crate) mod text;
 mod units;
 
 pub use error::Error;
 pub(crate) use error::{printable, shorten};
 pub use graph::{graph_to_json, parse_graph, read_graph, write_graph};
+pub use link::{link_to_json, parse_link, read_link};
 pub use output::write_file;
+pub use plan::{parse_plan, plan_to_json, read_plan, write_plan};
+pub use schema::FileKind;
+pub use settings::{LinkSource, OptionSettings, StrategyName, StrategySettings};
 pub use text::{MAX_INPUT_BYTES, decode, read_text};
 pub use units::{Bandwidth, Micros, Size};

@@ -24,9 +24,15 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self, Error> {
+    pub fn write(
+        path: &Path,
+        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<Self, Error> {
         let fill = |file: &mut File| {
-            if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+            if !path
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
+            {
                 return contents(file);
             }
             let mut zipped = GzEncoder::new(file, Compression::new(3));
@@ -42,10 +48,15 @@ impl Draft {
             fill(file.as_file_mut()).map(|()| Some(file))
         };
         let file = draft().map_err(|error| Error::from(error).in_file(path))?;
-        Ok(Self { path: path.into(), file })
+        Ok(Self {
+            path: path.into(),
+            file,
+        })
     }
 
     pub fn commit(self) -> Result<(), Error> {
-        self.file.map_or(Ok(()), AtomicWriteFile::commit).map_err(|error| Error::from(error).in_file(self.path))
+        self.file
+            .map_or(Ok(()), AtomicWriteFile::commit)
+            .map_err(|error| Error::from(error).in_file(self.path))
     }
 }

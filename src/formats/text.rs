@@ -28,7 +28,10 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String, Error> {
 }
 
 /// Reads a file's text and parses it; a fault in either names the file.
-pub(super) fn read_with<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, Error>) -> Result<T, Error> {
+pub(super) fn read_with<T>(
+    path: &Path,
+    parse: impl FnOnce(&str) -> Result<T, Error>,
+) -> Result<T, Error> {
     parse(&read_text(path)?).map_err(|error| error.in_file(path))
 }
 
@@ -48,18 +51,32 @@ pub(crate) fn read_stream(source: impl Read, at_least: u64) -> Result<String, Er
 /// ```
 pub fn decode(bytes: Vec<u8>) -> Result<String, Error> {
     within_limit(bytes.len() as u64)?;
-    let bytes = if bytes.starts_with(GZIP_MAGIC) { unzip(&bytes)? } else { bytes };
+    let bytes = if bytes.starts_with(GZIP_MAGIC) {
+        unzip(&bytes)?
+    } else {
+        bytes
+    };
     if let Some((encoding, mark)) = Encoding::for_bom(&bytes) {
         let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
-        let invalid = || Error::new(format_args!("not valid {}, though its byte-order mark says so", encoding.name()));
+        let invalid = || {
+            Error::new(format_args!(
+                "not valid {}, though its byte-order mark says so",
+                encoding.name()
+            ))
+        };
         return text.map(String::from).ok_or_else(invalid);
     }
     if bytes.iter().take(4).any(|&byte| byte == 0) {
-        return Err(Error::new("not text, or UTF-16 without a byte-order mark; save it as UTF-8"));
+        return Err(Error::new(
+            "not text, or UTF-16 without a byte-order mark; save it as UTF-8",
+        ));
     }
     String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        Error::at_line(memchr::memchr_iter(b'\n', valid).count() + 1, "not UTF-8 text; save the file as UTF-8")
+        Error::at_line(
+            memchr::memchr_iter(b'\n', valid).count() + 1,
+            "not UTF-8 text; save the file as UTF-8",
+        )
     })
 }
 
@@ -67,7 +84,13 @@ fn unzip(zipped: &[u8]) -> Result<Vec<u8>, Error> {
     let mut decoder = MultiGzDecoder::new(zipped);
     let mut bytes = Vec::new();
     let damaged = |error| Error::new(format_args!("the gzip data is damaged or cut off: {error}"));
-    while decoder.by_ref().take(1 << 20).read_to_end(&mut bytes).map_err(damaged)? > 0 {
+    while decoder
+        .by_ref()
+        .take(1 << 20)
+        .read_to_end(&mut bytes)
+        .map_err(damaged)?
+        > 0
+    {
         within_limit(bytes.len() as u64)?;
         let consumed = (zipped.len() - decoder.get_ref().len()) as u64;
         if bytes.len() as u64 > GZIP_ALLOWANCE + MAX_GZIP_RATIO * consumed {
@@ -81,7 +104,10 @@ fn unzip(zipped: &[u8]) -> Result<Vec<u8>, Error> {
 
 fn within_limit(bytes: u64) -> Result<(), Error> {
     if bytes > MAX_INPUT_BYTES {
-        return Err(Error::new(format_args!("larger than the limit of {} on an input", Size(MAX_INPUT_BYTES))));
+        return Err(Error::new(format_args!(
+            "larger than the limit of {} on an input",
+            Size(MAX_INPUT_BYTES)
+        )));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Error;
 
-/// A number of bytes, written `1048576`, `25MiB` or `1.5 GB`.
+/// A number of bytes, written `1048576`, `25MiB`, `1.5 GB` or `unlimited`.
 ///
 /// ```
 /// use gradfuse::formats::Size;
@@ -18,7 +18,7 @@ use super::Error;
 /// assert_eq!(Size(25 << 20).to_string(), "25.0 MiB");
 /// # Ok::<(), gradfuse::formats::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Size(pub u64);
 
 impl FromStr for Size {
@@ -26,16 +26,25 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match text.parse() {
-            Ok(ByteSize(u64::MAX)) => Err(Error::new(format_args!("the size `{text}` overflows 64 bits"))),
+            Ok(ByteSize(u64::MAX)) => Err(Error::new(format_args!(
+                "the size `{text}` overflows 64 bits"
+            ))),
             Ok(ByteSize(bytes)) => Ok(Self(bytes)),
-            Err(_) => Err(Error::new(format_args!("`{text}` is not a size; write bytes, or a size like 25MiB or 8GiB"))),
+            Err(_) if text.eq_ignore_ascii_case("unlimited") => Ok(Self(u64::MAX)),
+            Err(_) => Err(Error::new(format_args!(
+                "`{text}` is not a size; write bytes, or a size like 25MiB or 8GiB"
+            ))),
         }
     }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        ByteSize(self.0).fmt(f)
+        if self.0 == u64::MAX {
+            f.pad("unlimited")
+        } else {
+            ByteSize(self.0).fmt(f)
+        }
     }
 }
 
@@ -43,22 +52,24 @@ impl fmt::Display for Size {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Bandwidth(pub f64);
 
-impl Bandwidth {
-    /// The same rate in the cost model's unit.
-    pub fn bytes_per_us(self) -> f64 {
-        self.0 / 1e6
-    }
-}
-
 impl FromStr for Bandwidth {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let invalid = |why: &str| Error::new(format_args!("`{text}` {why}; write 100Gbit/s for bits, 12.5GB/s for bytes"));
+        let invalid = |why: &str| {
+            Error::new(format_args!(
+                "`{text}` {why}; write 100Gbit/s for bits, 12.5GB/s for bytes"
+            ))
+        };
         let text = text.trim();
         let lower = text.to_ascii_lowercase();
-        let amount = ["/s", "/sec", "ps"].iter().find_map(|per| lower.strip_suffix(per)).unwrap_or(&lower);
-        let unit = ["bits", "bit", "bytes", "byte", "b"].into_iter().find(|unit| amount.ends_with(unit));
+        let amount = ["/s", "/sec", "ps"]
+            .iter()
+            .find_map(|per| lower.strip_suffix(per))
+            .unwrap_or(&lower);
+        let unit = ["bits", "bit", "bytes", "byte", "b"]
+            .into_iter()
+            .find(|unit| amount.ends_with(unit));
         let unit = unit.ok_or_else(|| invalid("is not a bandwidth"))?;
         let count = &amount[..amount.len() - unit.len()];
         // Only the case of a lone `b` tells bits from bytes, and `gb/s` or `GBPS` shows no care for case.
@@ -84,9 +95,15 @@ impl FromStr for Micros {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let time = humantime::parse_duration(&text.to_lowercase().replace(['\u{b5}', '\u{3bc}'], "u"));
-        let invalid = |_| Error::new(format_args!("`{text}` is not a time; write it with a unit, like 20us or 1.5ms"));
-        time.map(|time| Self(time.as_nanos() as f64 / 1e3)).map_err(invalid)
+        let time =
+            humantime::parse_duration(&text.to_lowercase().replace(['\u{b5}', '\u{3bc}'], "u"));
+        let invalid = |_| {
+            Error::new(format_args!(
+                "`{text}` is not a time; write it with a unit, like 20us or 1.5ms"
+            ))
+        };
+        time.map(|time| Self(time.as_nanos() as f64 / 1e3))
+            .map_err(invalid)
     }
 }
 
@@ -122,12 +139,34 @@ mod tests {
 
     #[test]
     fn bits_are_not_bytes() {
-        for text in ["100Gbit/s", "100Gb/s", "100 Gbps", "100gbps", "100GBIT/S", "100Gbit", "12.5GB/s", "12500 MBps"] {
-            assert_eq!(text.parse::<Bandwidth>().unwrap(), Bandwidth(12.5e9), "{text}");
+        for text in [
+            "100Gbit/s",
+            "100Gb/s",
+            "100 Gbps",
+            "100gbps",
+            "100GBIT/S",
+            "100Gbit",
+            "12.5GB/s",
+            "12500 MBps",
+        ] {
+            assert_eq!(
+                text.parse::<Bandwidth>().unwrap(),
+                Bandwidth(12.5e9),
+                "{text}"
+            );
         }
-        assert_eq!("1GiB/s".parse::<Bandwidth>().unwrap(), Bandwidth(1_073_741_824.0));
+        assert_eq!(
+            "1GiB/s".parse::<Bandwidth>().unwrap(),
+            Bandwidth(1_073_741_824.0)
+        );
         for text in ["100gb/s", "100GBPS", "100GB/S"] {
-            assert!(text.parse::<Bandwidth>().unwrap_err().to_string().contains("bits or bytes"), "{text}");
+            assert!(
+                text.parse::<Bandwidth>()
+                    .unwrap_err()
+                    .to_string()
+                    .contains("bits or bytes"),
+                "{text}"
+            );
         }
         for text in ["", "b", "100", "0GB/s", "-1GB/s", "fast"] {
             assert!(text.parse::<Bandwidth>().is_err(), "{text}");
@@ -139,7 +178,11 @@ mod tests {
         assert_eq!("1.5 kB".parse::<Size>().unwrap(), Size(1500));
         assert_eq!("1.5ms".parse::<Micros>().unwrap(), Micros(1500.0));
         assert_eq!("20 µs".parse::<Micros>().unwrap(), Micros(20.0));
-        assert!(["8Gbit", "-1", "99999999999EiB"].iter().all(|text| text.parse::<Size>().is_err()));
+        assert!(
+            ["8Gbit", "-1", "99999999999EiB"]
+                .iter()
+                .all(|text| text.parse::<Size>().is_err())
+        );
         assert!("20".parse::<Micros>().is_err());
     }
 }

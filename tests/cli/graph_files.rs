@@ -3,7 +3,10 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gradfuse::formats::{MAX_INPUT_BYTES, decode, graph_to_json, parse_graph, read_graph, read_text, write_file, write_graph};
+use gradfuse::formats::{
+    MAX_INPUT_BYTES, decode, graph_to_json, parse_graph, read_graph, read_text, write_file,
+    write_graph,
+};
 use serde_json::{Value, json};
 
 use crate::{RESNET, TINY, assert_mentions, gzip, utf16};
@@ -38,7 +41,10 @@ fn editors_and_gzip_change_nothing() {
         [gzip(front.as_bytes()), gzip(back.as_bytes())].concat(),
     ];
     for bytes in saved {
-        assert_eq!(parse_graph(&decode(bytes).unwrap()).unwrap(), parse_graph(TINY).unwrap());
+        assert_eq!(
+            parse_graph(&decode(bytes).unwrap()).unwrap(),
+            parse_graph(TINY).unwrap()
+        );
     }
 }
 
@@ -47,37 +53,112 @@ fn each_fault_names_its_place_and_cause() {
     let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     let cases: &[(&str, &str, &[&str])] = &[
         ("}}\n]}\n", "}", &["line 16", "cut off"]),
-        ("\"op\":\"Input\",", "\"op\":\"Input\"", &["line 5", "not valid JSON"]),
+        (
+            "\"op\":\"Input\",",
+            "\"op\":\"Input\"",
+            &["line 5", "not valid JSON"],
+        ),
         ("\"gradfuse\":1", "\"gradfuse\":2", &["unknown version 2"]),
         ("\"gradfuse\":1,", "", &["not a graph file"]),
-        ("\"nodes\":[", "\"nodes\":3,\"other\":[", &["line 1", "a list of nodes"]),
-        ("f32[64,512]", "float[64,512]", &["node `x`", "unknown dtype `float`"]),
+        (
+            "\"nodes\":[",
+            "\"nodes\":3,\"other\":[",
+            &["line 1", "a list of nodes"],
+        ),
+        (
+            "f32[64,512]",
+            "float[64,512]",
+            &["node `x`", "unknown dtype `float`"],
+        ),
         ("\"f32[64,512]\"", "64", &["node `x`", "expected a type"]),
         ("\"name\":\"x\",", "", &["nodes[3]", "missing field `name`"]),
-        ("\"name\":\"x\"", "\"name\":\"\"", &["nodes[3]", "name is empty"]),
+        (
+            "\"name\":\"x\"",
+            "\"name\":\"\"",
+            &["nodes[3]", "name is empty"],
+        ),
         ("\"op\":\"Input\",", "", &["node `x`", "missing field `op`"]),
-        ("\"name\":\"b2\"", "\"name\":\"w1\"", &["node `w1`", "used twice"]),
-        ("[\"x\",\"w1\"]", "[\"x\",\"w9\"]", &["node `h`", "`w9`", "no node has that name"]),
-        ("\"loss\":\"loss\"", "\"loss\":\"lost\"", &["`loss`", "`lost`"]),
-        ("\"w1.grad\"]", "\"\\u001b[2J\"]", &["`outputs`", "`\\u{1b}[2J`"]),
-        ("[\"x\",\"w1\"]", "[\"x\",\"loss\"]", &["cycle: `h` needs `loss` needs `y` needs `h`"]),
+        (
+            "\"name\":\"b2\"",
+            "\"name\":\"w1\"",
+            &["node `w1`", "used twice"],
+        ),
+        (
+            "[\"x\",\"w1\"]",
+            "[\"x\",\"w9\"]",
+            &["node `h`", "`w9`", "no node has that name"],
+        ),
+        (
+            "\"loss\":\"loss\"",
+            "\"loss\":\"lost\"",
+            &["`loss`", "`lost`"],
+        ),
+        (
+            "\"w1.grad\"]",
+            "\"\\u001b[2J\"]",
+            &["`outputs`", "`\\u{1b}[2J`"],
+        ),
+        (
+            "[\"x\",\"w1\"]",
+            "[\"x\",\"loss\"]",
+            &["cycle: `h` needs `loss` needs `y` needs `h`"],
+        ),
         ("[\"x\",\"w1\"]", "[\"h\"]", &["cycle: `h` needs `h`"]),
-        ("[\"x\",\"w1\"]", "[\"x\"],\"after\":[\"dw1\"]", &["node `h`", "cycle"]),
-        ("[\"h\",\"dy\"]", "[\"h\",\"dh\"]", &["node `dw2`", "stands before `dh`"]),
-        ("[\"db2\"],\"type\":\"f32[10]\"", "[\"db2\"],\"type\":\"f16[10]\"", &["node `b2.grad`", "f16[10]"]),
-        ("\"aten.expand\"", "\"TupleGetItem\",\"attrs\":{\"index\":7}", &["node `dy`", "index 7 is out of range"]),
-        ("\"aten.expand\"", "\"TupleGetItem\"", &["node `dy`", "`index`"]),
+        (
+            "[\"x\",\"w1\"]",
+            "[\"x\"],\"after\":[\"dw1\"]",
+            &["node `h`", "cycle"],
+        ),
+        (
+            "[\"h\",\"dy\"]",
+            "[\"h\",\"dh\"]",
+            &["node `dw2`", "stands before `dh`"],
+        ),
+        (
+            "[\"db2\"],\"type\":\"f32[10]\"",
+            "[\"db2\"],\"type\":\"f16[10]\"",
+            &["node `b2.grad`", "f16[10]"],
+        ),
+        (
+            "\"aten.expand\"",
+            "\"TupleGetItem\",\"attrs\":{\"index\":7}",
+            &["node `dy`", "index 7 is out of range"],
+        ),
+        (
+            "\"aten.expand\"",
+            "\"TupleGetItem\"",
+            &["node `dy`", "`index`"],
+        ),
         ("300.0", "-300.0", &["node `h`", "-300"]),
         ("300.0", "\"300\"", &["node `h`", "time_us"]),
-        ("\"view\":true", "\"effect\":\"io\"", &["node `dy`", "effect", "random"]),
-        ("f32[512,512]", "f32[4294967296,4294967296]", &["node `w1`", "overflows"]),
-        ("f32[512,512]", "f32[1073741824,1073741824]", &["node `w1`", "overflow"]),
+        (
+            "\"view\":true",
+            "\"effect\":\"io\"",
+            &["node `dy`", "effect", "random"],
+        ),
+        (
+            "f32[512,512]",
+            "f32[4294967296,4294967296]",
+            &["node `w1`", "overflows"],
+        ),
+        (
+            "f32[512,512]",
+            "f32[1073741824,1073741824]",
+            &["node `w1`", "overflow"],
+        ),
         ("\"f32[512,512]\"", &deep, &["node `w1`", "nested"]),
         ("\"mean\"", &deep, &["node `w2.grad`", "nested"]),
-        ("\"view\":true", &format!("\"unknown\":{deep}"), &["node `dy`", "nested"]),
+        (
+            "\"view\":true",
+            &format!("\"unknown\":{deep}"),
+            &["node `dy`", "nested"],
+        ),
     ];
     for (old, new, expected) in cases {
-        assert_mentions(parse_graph(&TINY.replacen(old, new, 1)).unwrap_err(), expected);
+        assert_mentions(
+            parse_graph(&TINY.replacen(old, new, 1)).unwrap_err(),
+            expected,
+        );
     }
     assert_mentions(parse_graph(" \n").unwrap_err(), &["empty"]);
     assert_mentions(parse_graph("[1]").unwrap_err(), &["not a graph file"]);
@@ -94,24 +175,47 @@ fn a_later_version_is_blamed_before_what_it_changed() {
 #[test]
 fn a_long_cycle_gets_a_short_message() {
     let count = 30_000;
-    let node = |at| format!(r#"{{"name":"n{at}","op":"f","inputs":["n{}"],"type":[]}}"#, (at + 1) % count);
-    let text = format!(r#"{{"gradfuse":1,"nodes":[{}]}}"#, (0..count).map(node).collect::<Vec<_>>().join(","));
-    assert_mentions(parse_graph(&text).unwrap_err(), &["`n5`, through 29994 more, needs `n0`"]);
+    let node = |at| {
+        format!(
+            r#"{{"name":"n{at}","op":"f","inputs":["n{}"],"type":[]}}"#,
+            (at + 1) % count
+        )
+    };
+    let text = format!(
+        r#"{{"gradfuse":1,"nodes":[{}]}}"#,
+        (0..count).map(node).collect::<Vec<_>>().join(",")
+    );
+    assert_mentions(
+        parse_graph(&text).unwrap_err(),
+        &["`n5`, through 29994 more, needs `n0`"],
+    );
 }
 
 #[test]
 fn bytes_that_are_no_text_are_refused() {
     let zipped = gzip(TINY.as_bytes());
-    assert_mentions(decode(zipped[..zipped.len() / 2].to_vec()).unwrap_err(), &["cut off"]);
-    assert_mentions(decode(b"{\n\"caf\xe9\"".to_vec()).unwrap_err(), &["line 2", "UTF-8"]);
-    assert_mentions(decode(utf16(TINY, u16::to_le_bytes).split_off(2)).unwrap_err(), &["UTF-16"]);
+    assert_mentions(
+        decode(zipped[..zipped.len() / 2].to_vec()).unwrap_err(),
+        &["cut off"],
+    );
+    assert_mentions(
+        decode(b"{\n\"caf\xe9\"".to_vec()).unwrap_err(),
+        &["line 2", "UTF-8"],
+    );
+    assert_mentions(
+        decode(utf16(TINY, u16::to_le_bytes).split_off(2)).unwrap_err(),
+        &["UTF-16"],
+    );
 }
 
 #[test]
 fn bombs_and_huge_files_are_refused() {
     let mut member = GzEncoder::new(Vec::new(), Compression::best());
     member.write_all(&[b' '; 1 << 20]).unwrap();
-    assert_mentions(decode(member.finish().unwrap().repeat(10_000)).unwrap_err(), &["gzip bomb"]);
+    assert_mentions(
+        decode(member.finish().unwrap().repeat(10_000)).unwrap_err(),
+        &["gzip bomb"],
+    );
 
     let sparse = tempfile::NamedTempFile::new().unwrap();
     sparse.as_file().set_len(MAX_INPUT_BYTES + 1).unwrap();
@@ -121,7 +225,10 @@ fn bombs_and_huge_files_are_refused() {
 #[test]
 fn a_gz_name_is_gzipped() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, graph) = (folder.path().join("tiny.json.gz"), parse_graph(TINY).unwrap());
+    let (path, graph) = (
+        folder.path().join("tiny.json.gz"),
+        parse_graph(TINY).unwrap(),
+    );
     write_graph(&path, &graph).unwrap();
     assert_eq!(fs::read(&path).unwrap()[..2], [0x1f, 0x8b]);
     assert_eq!(read_graph(&path).unwrap(), graph);

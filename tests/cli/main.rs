@@ -1,6 +1,8 @@
 //! The file formats and the command line.
 
+mod fuzz;
 mod graph_files;
+mod links;
 
 use std::io::Write;
 
@@ -8,7 +10,14 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 const TINY: &str = include_str!("../../fixtures/graphs/tiny.json");
-const RESNET: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/graphs/resnet50.json.gz");
+const RESNET: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/fixtures/graphs/resnet50.json.gz"
+);
+
+fn fixture(path: &str) -> String {
+    format!("{}/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
+}
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -17,7 +26,10 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+    format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(bytes)
+        .collect()
 }
 
 #[track_caller]

@@ -14,4 +14,5 @@ pub use device::Device;
 pub use link::Link;
 pub use model::CostModel;
 pub(crate) use model::{Charge, Tariff};
+pub use presets::Preset;
 pub use simulator::{Simulation, Span, simulate};

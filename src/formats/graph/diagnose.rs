@@ -26,7 +26,10 @@ pub(super) fn malformed(text: &str, error: &serde_json::Error) -> Error {
     if let Err(version) = json::check_version("graph", "gradfuse", outline.gradfuse.as_ref()) {
         return version;
     }
-    outline.nodes.and_then(malformed_node).unwrap_or_else(|| json::located(error, json::cause(error)))
+    outline
+        .nodes
+        .and_then(malformed_node)
+        .unwrap_or_else(|| json::located(error, json::cause(error)))
 }
 
 fn malformed_node(nodes: &RawValue) -> Option<Error> {
@@ -36,31 +39,44 @@ fn malformed_node(nodes: &RawValue) -> Option<Error> {
         name: String,
     }
     let nodes: Vec<&RawValue> = serde_json::from_str(nodes.get()).ok()?;
-    nodes.iter().map(|node| node.get()).enumerate().find_map(|(at, text)| {
-        let mut cause = json::cause(&serde_json::from_str::<Record<'_>>(text).err()?);
-        if let Some(field) = json::faulty_field::<Record<'_>>(text) {
-            cause = format!("`{field}`: {cause}");
-        }
-        Some(match serde_json::from_str(text) {
-            Ok(Named { name }) => Error::at_node(&name, cause),
-            Err(_) => Error::new(format_args!("`nodes[{at}]`: {cause}")),
+    nodes
+        .iter()
+        .map(|node| node.get())
+        .enumerate()
+        .find_map(|(at, text)| {
+            let mut cause = json::cause(&serde_json::from_str::<Record<'_>>(text).err()?);
+            if let Some(field) = json::faulty_field::<Record<'_>>(text) {
+                cause = format!("`{field}`: {cause}");
+            }
+            Some(match serde_json::from_str(text) {
+                Ok(Named { name }) => Error::at_node(&name, cause),
+                Err(_) => Error::new(format_args!("`nodes[{at}]`: {cause}")),
+            })
         })
-    })
 }
 
 /// Why the node at `at` needs the node called `later`, which does not stand before it.
 pub(super) fn out_of_order(nodes: &[Node], at: usize, later: &str) -> Error {
     let Some(cycle) = find_cycle(nodes) else {
-        let cause = format!("it stands before `{later}`, which it needs; list the nodes in execution order");
+        let cause = format!(
+            "it stands before `{later}`, which it needs; list the nodes in execution order"
+        );
         return Error::at_node(&nodes[at].name, cause);
     };
     let first = &nodes[cycle[0]].name;
-    let shown = cycle.iter().take(MAX_CYCLE_NAMES).map(|&at| &nodes[at].name).format("` needs `");
+    let shown = cycle
+        .iter()
+        .take(MAX_CYCLE_NAMES)
+        .map(|&at| &nodes[at].name)
+        .format("` needs `");
     let rest = match cycle.len().saturating_sub(MAX_CYCLE_NAMES) {
         0 => String::new(),
         more => format!(", through {more} more,"),
     };
-    Error::at_node(first, format_args!("it is part of a cycle: `{shown}`{rest} needs `{first}`"))
+    Error::at_node(
+        first,
+        format_args!("it is part of a cycle: `{shown}`{rest} needs `{first}`"),
+    )
 }
 
 /// Nodes of which each needs the next, and the last the first.
@@ -73,7 +89,12 @@ fn find_cycle(nodes: &[Node]) -> Option<Vec<usize>> {
             entered[*at] = true;
             match edges.map(|id| id.index()).find(|&next| !cleared[next]) {
                 Some(next) if entered[next] => {
-                    return Some(path.iter().map(|(at, _)| *at).skip_while(|&at| at != next).collect());
+                    return Some(
+                        path.iter()
+                            .map(|(at, _)| *at)
+                            .skip_while(|&at| at != next)
+                            .collect(),
+                    );
                 }
                 Some(next) => path.push((next, nodes[next].predecessors())),
                 None => {

@@ -7,13 +7,13 @@ mod write;
 
 use std::path::Path;
 
+use super::Error;
 use super::output::Draft;
 use super::text::read_with;
-use super::Error;
 use crate::ir::Graph;
 
 pub use read::parse_graph;
-pub(super) use record::schema;
+pub(super) use record::{GraphRecord, NodeRecord};
 pub(crate) use write::stream_graph;
 
 /// Reads and verifies a graph file, gzipped or not.

@@ -29,13 +29,19 @@ pub fn parse_graph(text: &str) -> Result<Graph, Error> {
     json::check_version("graph", "gradfuse", Some(&record.gradfuse))?;
     let reader = record.nodes.finish()?;
     let find = |field: &str, name: &Text<'_>| {
-        reader.find(name).ok_or_else(|| Error::new(format_args!("`{field}`: no node is called `{}`", name.0)))
+        reader
+            .find(name)
+            .ok_or_else(|| Error::new(format_args!("`{field}`: no node is called `{}`", name.0)))
     };
     let header = Header {
         name: record.name.0.as_ref().into(),
         about: record.about.map(|about| about.0.into()),
         loss: record.loss.map(|name| find("loss", &name)).transpose()?,
-        outputs: record.outputs.iter().map(|name| find("outputs", name)).collect::<Result<_, _>>()?,
+        outputs: record
+            .outputs
+            .iter()
+            .map(|name| find("outputs", name))
+            .collect::<Result<_, _>>()?,
         extra: record.extra,
     };
     Ok(Graph::new(reader.nodes, header)?)
@@ -57,18 +63,34 @@ impl<'a> NodeReader<'a> {
     fn push(&mut self, record: NodeRecord<'a, &'a RawValue>) -> Result<(), Error> {
         let name = &*record.name.0;
         if name.is_empty() {
-            return Err(Error::new(format_args!("`nodes[{}]`: {}", self.nodes.len(), Fault::EmptyName)));
+            return Err(Error::new(format_args!(
+                "`nodes[{}]`: {}",
+                self.nodes.len(),
+                Fault::EmptyName
+            )));
         }
-        let ty = interned(&mut self.types, record.ty, parse_type).map_err(|cause| Error::at_node(name, cause))?;
+        let ty = interned(&mut self.types, record.ty, parse_type)
+            .map_err(|cause| Error::at_node(name, cause))?;
         let mut node = Node::new(name, Op::from_name(&record.op.0), ty);
         if let Some(attrs) = record.attrs {
-            node.attrs = interned(&mut self.attrs, attrs, parse_attrs).map_err(|cause| Error::at_node(name, cause))?;
+            node.attrs = interned(&mut self.attrs, attrs, parse_attrs)
+                .map_err(|cause| Error::at_node(name, cause))?;
         }
         if let Op::TupleGetItem(index) = &mut node.op {
             *index = take_index(&mut node.attrs).map_err(|fault| Error::at_node(name, fault))?;
         }
-        node.inputs.extend(record.inputs.into_iter().filter_map(|name| self.edge_to(name)));
-        node.after.extend(record.after.into_iter().filter_map(|name| self.edge_to(name)));
+        node.inputs.extend(
+            record
+                .inputs
+                .into_iter()
+                .filter_map(|name| self.edge_to(name)),
+        );
+        node.after.extend(
+            record
+                .after
+                .into_iter()
+                .filter_map(|name| self.edge_to(name)),
+        );
         node.time_us = record.time_us;
         node.view = record.view;
         node.effect = record.effect.map(EffectRecord::effect).unwrap_or_default();
@@ -98,7 +120,12 @@ impl<'a> NodeReader<'a> {
             return Err(fault);
         }
         for (at, name) in &self.forward_edges {
-            let unknown = || Error::at_node(&self.nodes[*at].name, format_args!("it needs `{}`, but no node has that name", name.0));
+            let unknown = || {
+                Error::at_node(
+                    &self.nodes[*at].name,
+                    format_args!("it needs `{}`, but no node has that name", name.0),
+                )
+            };
             let later = self.find(name).ok_or_else(unknown)?;
             self.nodes[*at].after.push(later);
         }
@@ -150,10 +177,15 @@ fn parse_type(text: &str) -> Result<Type, String> {
     fn convert(record: &TypeRecord) -> Result<Type, TypeError> {
         match record {
             TypeRecord::Tensor(text) => text.parse(),
-            TypeRecord::Tuple(parts) => parts.iter().map(convert).collect::<Result<_, _>>().map(Type::Tuple),
+            TypeRecord::Tuple(parts) => parts
+                .iter()
+                .map(convert)
+                .collect::<Result<_, _>>()
+                .map(Type::Tuple),
         }
     }
-    let record = serde_json::from_str(text).map_err(|error| format!("`type`: {}", json::cause(&error)))?;
+    let record =
+        serde_json::from_str(text).map_err(|error| format!("`type`: {}", json::cause(&error)))?;
     convert(&record).map_err(|error| error.to_string())
 }
 
@@ -163,7 +195,16 @@ fn parse_attrs(text: &str) -> Result<Attrs, String> {
 
 /// A file holds a `TupleGetItem`'s index among its attrs; the IR holds it in the op.
 fn take_index(attrs: &mut Attrs) -> Result<u32, Fault> {
-    let index = attrs.integer("index").and_then(|index| index.try_into().ok());
-    *attrs = attrs.iter().filter(|(name, _)| *name != "index").map(|(name, value)| (name.clone(), value.clone())).collect();
-    index.ok_or(Fault::BadAttr { name: "index", expected: "the number of an element of the tuple, from 0" })
+    let index = attrs
+        .integer("index")
+        .and_then(|index| index.try_into().ok());
+    *attrs = attrs
+        .iter()
+        .filter(|(name, _)| *name != "index")
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    index.ok_or(Fault::BadAttr {
+        name: "index",
+        expected: "the number of an element of the tuple, from 0",
+    })
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Not;
 
-use schemars::{JsonSchema, Schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -15,7 +15,7 @@ use crate::ir::{Attrs, Effect};
 #[derive(Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(inline, description = "")]
-pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub(in crate::formats) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl<'a> From<&'a str> for Text<'a> {
     fn from(text: &'a str) -> Self {
@@ -26,7 +26,7 @@ impl<'a> From<&'a str> for Text<'a> {
 /// One training step.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "gradfuse graph file")]
-pub(super) struct GraphRecord<'a, Nodes> {
+pub(in crate::formats) struct GraphRecord<'a, Nodes> {
     /// The version of the format.
     #[schemars(with = "u32", extend("const" = 1))]
     pub gradfuse: Value,
@@ -51,9 +51,11 @@ pub(super) struct GraphRecord<'a, Nodes> {
 
 /// A parameter, an input, or an op on the results of earlier nodes.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(expecting = "a node, such as {\"name\": \"w\", \"op\": \"Parameter\", \"type\": \"f32[4]\"}")]
+#[serde(
+    expecting = "a node, such as {\"name\": \"w\", \"op\": \"Parameter\", \"type\": \"f32[4]\"}"
+)]
 #[schemars(rename = "Node", bound = "")]
-pub(super) struct NodeRecord<'a, A> {
+pub(in crate::formats) struct NodeRecord<'a, A> {
     /// Unique within the graph.
     #[serde(borrow)]
     pub name: Text<'a>,
@@ -92,9 +94,12 @@ pub(super) struct NodeRecord<'a, A> {
 
 /// `dtype[dims]` with XLA's dtype names, or a list of types for a tuple; `[]` is no value.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a type such as \"f32[8,4]\", or a list of types")]
+#[serde(
+    untagged,
+    expecting = "expected a type such as \"f32[8,4]\", or a list of types"
+)]
 #[schemars(rename = "Type")]
-pub(super) enum TypeRecord {
+pub(in crate::formats) enum TypeRecord {
     Tensor(String),
     Tuple(Vec<TypeRecord>),
 }
@@ -103,7 +108,7 @@ pub(super) enum TypeRecord {
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false or \"random\"")]
 #[schemars(rename = "Effect")]
-pub(super) enum EffectRecord {
+pub(in crate::formats) enum EffectRecord {
     Barrier(bool),
     Named(EffectName),
 }
@@ -111,7 +116,7 @@ pub(super) enum EffectRecord {
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub(super) enum EffectName {
+pub(in crate::formats) enum EffectName {
     Random,
 }
 
@@ -131,8 +136,4 @@ impl EffectRecord {
             Self::Named(EffectName::Random) => Effect::Random,
         }
     }
-}
-
-pub(in crate::formats) fn schema() -> Schema {
-    schemars::schema_for!(GraphRecord<'_, Vec<NodeRecord<'_, ()>>>)
 }

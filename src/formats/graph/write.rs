@@ -19,7 +19,9 @@ pub(crate) fn stream_graph(graph: &Graph, out: &mut dyn Write) -> io::Result<()>
     let mut types = FxHashMap::<&Type, Box<RawValue>>::default();
     for (at, node) in graph.nodes().iter().enumerate() {
         chunk.extend_from_slice(if at == 0 { b"\n" } else { b",\n" });
-        let ty = types.entry(&node.ty).or_insert_with(|| to_raw_value(&type_record(&node.ty)).expect("types are plain JSON"));
+        let ty = types
+            .entry(&node.ty)
+            .or_insert_with(|| to_raw_value(&type_record(&node.ty)).expect("types are plain JSON"));
         serde_json::to_writer(&mut chunk, &node_record(graph, node, ty))?;
         if chunk.len() >= CHUNK_BYTES {
             out.write_all(&chunk)?;
@@ -43,7 +45,11 @@ fn without_nodes(graph: &Graph) -> GraphRecord<'_, [(); 0]> {
     }
 }
 
-fn node_record<'a>(graph: &'a Graph, node: &'a Node, ty: &'a RawValue) -> NodeRecord<'a, AttrsOf<'a>> {
+fn node_record<'a>(
+    graph: &'a Graph,
+    node: &'a Node,
+    ty: &'a RawValue,
+) -> NodeRecord<'a, AttrsOf<'a>> {
     let has_attrs = matches!(node.op, Op::TupleGetItem(_)) || !node.attrs.is_empty();
     NodeRecord {
         name: node.name.as_str().into(),
@@ -75,7 +81,9 @@ struct AttrsOf<'a>(&'a Node);
 
 impl Serialize for AttrsOf<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Op::TupleGetItem(index) = self.0.op else { return self.0.attrs.serialize(serializer) };
+        let Op::TupleGetItem(index) = self.0.op else {
+            return self.0.attrs.serialize(serializer);
+        };
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("index", &index)?;
         for (name, value) in self.0.attrs.iter().filter(|(name, _)| *name != "index") {
