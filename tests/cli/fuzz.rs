@@ -123,3 +123,18 @@ fn link_files_and_logs() {
         );
     }
 }
+
+#[test]
+fn plan_files_also_apply_or_fail_cleanly() {
+    let parse = |text: &str| {
+        let plan = formats::parse_plan(text)?;
+        plan.apply(&formats::parse_graph(TINY)?).ok();
+        Ok(plan)
+    };
+    fuzz(
+        include_str!("../../fixtures/graphs/tiny.plan.json"),
+        1500,
+        parse,
+        formats::plan_to_json,
+    );
+}

@@ -128,7 +128,7 @@ pub enum LinkSource {
 }
 
 impl LinkSource {
-    fn link(&self) -> Result<Link, Error> {
+    pub(crate) fn link(&self) -> Result<Link, Error> {
         match self {
             Self::Named(source) => read_link(source),
             Self::Given(link) => Ok(Link::clone(link)),

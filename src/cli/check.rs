@@ -1,0 +1,53 @@
+//! `gradfuse check`.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+
+use super::args::CheckArgs;
+use super::input::Input;
+use super::outputs::{print, print_json};
+use super::pending::hlo;
+use super::stages::Stages;
+use crate::check;
+use crate::formats::{parse_graph, printable};
+
+pub fn run(args: &CheckArgs) -> Result<()> {
+    let (before, after) = (Input::read(&args.before)?, Input::read(&args.after)?);
+    let fault = Stages::new(false, &[]).run("check", || fault(&before, &after))?;
+    if args.json {
+        print_json(&json!({"legal": fault.is_none(), "fault": fault}))?;
+    }
+    match fault {
+        Some(fault) => bail!(
+            "{} is not a legal rewrite of {}: {fault}",
+            after.name,
+            before.name
+        ),
+        None if args.json => Ok(()),
+        None => print(
+            printable(&format!(
+                "{} computes what {} does",
+                after.name, before.name
+            )) + "\n",
+        ),
+    }
+}
+
+/// What makes the rewrite illegal, if anything. An input that cannot be read is an error instead.
+fn fault(before: &Input, after: &Input) -> Result<Option<String>> {
+    ensure!(
+        before.is_hlo == after.is_hlo,
+        "only one of {} and {} is a graph file",
+        before.name,
+        after.name
+    );
+    Ok(if before.is_hlo {
+        hlo::check(&before.module()?, &after.module()?)
+            .err()
+            .map(|fault| fault.to_string())
+    } else {
+        check(&before.parse(parse_graph)?, &after.parse(parse_graph)?)
+            .err()
+            .map(|fault| fault.to_string())
+    })
+}
