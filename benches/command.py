@@ -20,7 +20,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def write_copies(path, nodes_wanted):
-    step = json.loads(gzip.decompress((ROOT / "fixtures/graphs/resnet50.json.gz").read_bytes()))
+    step = json.loads(
+        gzip.decompress((ROOT / "fixtures/graphs/resnet50.json.gz").read_bytes())
+    )
     nodes, outputs = [], []
     for copy in range(max(1, round(nodes_wanted / len(step["nodes"])))):
         for original in step["nodes"]:
@@ -37,16 +39,25 @@ def write_chain(path, length):
     """Each op reads the one before it, and every thousandth result is all-reduced."""
     nodes, outputs = [{"name": "n0", "op": "Input", "type": "f32[1024]"}], []
     for at in range(1, length):
-        op = {"name": f"n{at}", "op": "neg", "inputs": [f"n{at - 1}"], "type": "f32[1024]"}
+        op = {
+            "name": f"n{at}",
+            "op": "neg",
+            "inputs": [f"n{at - 1}"],
+            "type": "f32[1024]",
+        }
         nodes.append(op | {"time_us": 1.0})
         if at % 1000 == 0:
-            nodes.append(op | {"name": f"sum{at}", "op": "AllReduce", "inputs": [f"n{at}"]})
+            nodes.append(
+                op | {"name": f"sum{at}", "op": "AllReduce", "inputs": [f"n{at}"]}
+            )
             outputs.append(f"sum{at}")
     return write_graph(path, nodes, outputs)
 
 
 def write_graph(path, nodes, outputs):
-    path.write_text(json.dumps({"gradfuse": 1, "name": "big", "outputs": outputs, "nodes": nodes}))
+    path.write_text(
+        json.dumps({"gradfuse": 1, "name": "big", "outputs": outputs, "nodes": nodes})
+    )
     return len(nodes), sum(node["op"] == "AllReduce" for node in nodes)
 
 
@@ -90,8 +101,13 @@ def main():
         graph, fused = Path(folder, "graph.json"), Path(folder, "fused.json")
         for name, write, size in inputs:
             nodes, collectives = elsewhere(write, graph, size)
-            runs = [run([args.binary, "fuse", graph, "-o", fused]) for _ in range(args.runs)]
-            ours, peak = min(seconds for seconds, _ in runs), max(peak for _, peak in runs)
+            runs = [
+                run([args.binary, "fuse", graph, "-o", fused]) for _ in range(args.runs)
+            ]
+            ours, peak = (
+                min(seconds for seconds, _ in runs),
+                max(peak for _, peak in runs),
+            )
             theirs = min(elsewhere(python_seconds, graph) for _ in range(args.runs))
             print(
                 f"{name:11} {nodes:9} {collectives:12} {ours:11.3f} {theirs:9.3f} "

@@ -1,7 +1,9 @@
 //! Reading and writing each file format, beside serde_json's untyped values on the same text.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use gradfuse::formats;
+use gradfuse::compare::compare;
+use gradfuse::partition::Auto;
+use gradfuse::{Options, formats};
 use serde_json::Value;
 
 const BERT: &str = "fixtures/graphs/bert-base.json.gz";
@@ -25,5 +27,27 @@ fn graph_files(c: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, graph_files);
+fn plans_and_links(c: &mut Criterion) {
+    let graph = formats::read_graph(BERT).unwrap();
+    let plan = gradfuse::plan(&graph, &Auto, &Options::default()).unwrap();
+    let text = formats::plan_to_json(&plan);
+    c.bench_function("plan file/read", |b| {
+        b.iter(|| formats::parse_plan(&text).unwrap())
+    });
+    c.bench_function("plan file/write", |b| {
+        b.iter(|| formats::plan_to_json(&plan))
+    });
+
+    let chatter =
+        "gpu-0:400:410 [0] NCCL INFO Channel 03 : 7[7] -> 6[6] via P2P/IPC/read\n".repeat(10_000);
+    let log = chatter + &formats::read_text("fixtures/links/several-tests.txt").unwrap();
+    c.bench_function("nccl-tests log/10,000 lines", |b| {
+        b.iter(|| formats::parse_link(&log, "log").unwrap())
+    });
+    c.bench_function("compare/bert-base", |b| {
+        b.iter(|| compare(&graph, &Options::default()).unwrap())
+    });
+}
+
+criterion_group!(benches, graph_files, plans_and_links);
 criterion_main!(benches);

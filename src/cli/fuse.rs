@@ -16,6 +16,7 @@ use super::pending::report;
 use super::stages::Stages;
 use super::summary::{self, NO_COLLECTIVES, Summary, link_lines};
 use super::tables::fusion_id_table;
+use crate::compare::Outcome;
 use crate::cost::simulate;
 use crate::formats::graph::stream_graph;
 use crate::formats::{parse_graph, parse_plan, plan_to_json};
@@ -256,7 +257,7 @@ impl Job<'_> {
             .map_err(|error| self.input.fault(error))
     }
 
-    fn peers(&self, planner: &Planner<'_>) -> Vec<crate::compare::Outcome> {
+    fn peers(&self, planner: &Planner<'_>) -> Vec<Outcome> {
         if self.args.quiet {
             Vec::new()
         } else {

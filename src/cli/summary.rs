@@ -1,14 +1,16 @@
 //! What `gradfuse fuse` tells of its work, as text or as JSON.
 
+use indexmap::IndexSet;
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
 use super::tables::{bucket_table, link_name, step_table};
+use crate::analysis::Transfers;
 use crate::compare::Outcome;
 use crate::cost::CostModel;
 use crate::formats::{Micros, Size, StrategyName, StrategySettings, printable};
-use crate::ir::{Fingerprint, Graph};
+use crate::ir::{CommKind, Fingerprint, Graph, Node};
 use crate::{Bucket, Optimality, Plan, Planner, Prediction, Refusal, mindspore};
 
 const MAX_REFUSALS: usize = 5;
@@ -35,43 +37,16 @@ pub fn peers(planner: &Planner<'_>, chosen: &StrategySettings) -> Vec<Outcome> {
         .collect()
 }
 
-/// What makes the prediction of `plan` less sure, or suggests a mistake in the command.
+/// What makes the prediction of `plan` less sure, or suggests a mistake in the input.
 pub fn notes(planner: &Planner<'_>, plan: &Plan, costs: &CostModel) -> Vec<String> {
     let transfers = planner.allreduce_graph().transfers();
-    let keys: FxHashMap<_, _> = transfers
+    if transfers.is_empty() {
+        return why_no_collectives(transfers.graph()).into_iter().collect();
+    }
+    let groups: IndexSet<_> = transfers
         .iter()
-        .map(|(_, transfer)| (transfer.node, transfer.key))
+        .map(|(_, transfer)| &transfers.key(transfer.key).group)
         .collect();
-    let by_curve = plan.buckets.iter().filter_map(|bucket| {
-        let group = &transfers
-            .key(*keys.get(&bucket.members.first()?.node)?)
-            .group;
-        Some(((group, bucket.kind), bucket.bytes))
-    });
-    let by_curve = by_curve.into_group_map().into_iter().sorted();
-    let extrapolated = by_curve.filter_map(|((group, kind), sizes)| {
-        let link = costs.link_of(group);
-        let range = link.curve(kind).measured_range();
-        let outside = sizes
-            .iter()
-            .filter(|&&bytes| bytes > 0 && !range.contains(&bytes))
-            .count();
-        let (least, most) = (Size(*range.start()), Size(*range.end()));
-        (outside > 0).then(|| {
-            format!(
-                "{} was measured from {least} to {most}, so the time of {} is extrapolated",
-                link.name,
-                counted(outside, &format!("{} bucket", kind.name())),
-            )
-        })
-    });
-    let forward = mindspore::is_forward_graph(transfers.graph())
-        .then(|| "this is a forward graph; the strategies `cost` and `para-size` give its Mirrors fusion ids".into());
-    let groups = transfers
-        .by_key()
-        .map(|alike| &transfers.key(transfers[alike[0]].key).group)
-        .unique()
-        .collect_vec();
     let unused = costs
         .group_links
         .keys()
@@ -82,7 +57,59 @@ pub fn notes(planner: &Planner<'_>, plan: &Plan, costs: &CostModel) -> Vec<Strin
                 groups.iter().take(8).format("`, `")
             )
         });
-    extrapolated.chain(unused).chain(forward).collect()
+    extrapolations(transfers, plan, costs)
+        .chain(unused)
+        .collect()
+}
+
+fn why_no_collectives(graph: &Graph) -> Option<String> {
+    if mindspore::is_forward_graph(graph) {
+        return Some("this is a forward graph; the strategies `cost` and `para-size` give its Mirrors fusion ids".into());
+    }
+    let ops: IndexSet<_, FxBuildHasher> = graph.nodes().iter().map(Node::op_name).collect();
+    let kinds = [
+        CommKind::AllReduce,
+        CommKind::AllGather,
+        CommKind::ReduceScatter,
+    ]
+    .map(CommKind::name);
+    let letters = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
+    let (op, kind) = ops
+        .iter()
+        .cartesian_product(kinds)
+        .find(|(op, kind)| letters(op).contains(&letters(kind)))?;
+    Some(format!(
+        "the op `{op}` counts as compute; the collective is spelled `{kind}`"
+    ))
+}
+
+/// One line for each link and kind whose buckets lie outside the measured sizes.
+fn extrapolations(
+    transfers: &Transfers<'_>,
+    plan: &Plan,
+    costs: &CostModel,
+) -> impl Iterator<Item = String> {
+    let keys: FxHashMap<_, _> = transfers
+        .iter()
+        .map(|(_, transfer)| (transfer.node, transfer.key))
+        .collect();
+    let by_curve = plan.buckets.iter().filter_map(|bucket| {
+        let group = &transfers
+            .key(*keys.get(&bucket.members.first()?.node)?)
+            .group;
+        Some((
+            (costs.group_links.get_index_of(group), bucket.kind),
+            bucket.bytes,
+        ))
+    });
+    by_curve.into_group_map().into_iter().sorted().filter_map(|((own_link, kind), sizes)| {
+        let link = own_link.map_or(&costs.link, |at| &costs.group_links[at]);
+        let range = link.curve(kind).measured_range();
+        let outside = sizes.iter().filter(|&&bytes| bytes > 0 && !range.contains(&bytes)).count();
+        let (least, most) = (Size(*range.start()), Size(*range.end()));
+        let buckets = counted(outside, &format!("{} bucket", kind.name()));
+        (outside > 0).then(|| format!("{} was measured from {least} to {most}, so the time of {buckets} is extrapolated", link.name))
+    })
 }
 
 impl Summary<'_> {

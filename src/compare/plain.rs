@@ -106,7 +106,10 @@ fn mindspore(planner: &Planner<'_>) -> Option<Tried> {
         .transfers()
         .iter()
         .filter_map(|(id, _)| Some((graph.parameter_of(id)?, id)));
-    let gradients = by_parameter.sorted().map(|(_, id)| id).collect_vec();
+    let (parameters, gradients): (Vec<_>, Vec<_>) = by_parameter.sorted().unzip();
+    if parameters.windows(2).any(|pair| pair[0] == pair[1]) {
+        return None;
+    }
     let last = gradients.len().checked_sub(1)?;
     let with_ends = |ends: Vec<usize>| {
         let prediction = planner

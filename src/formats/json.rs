@@ -59,7 +59,7 @@ pub(super) fn cause(error: &serde_json::Error) -> String {
 /// Checks the version that a `kind` of file gives in `field`.
 pub(super) fn check_version(kind: &str, field: &str, found: Option<&Value>) -> Result<(), Error> {
     match found {
-        Some(version) if *version == VERSION => Ok(()),
+        Some(version) if *version == f64::from(VERSION) => Ok(()),
         Some(version) => Err(Error::new(format_args!(
             "unknown version {version} in `{field}`; this release reads {kind} files of version {VERSION}"
         ))),

@@ -99,6 +99,18 @@ fn the_summary_names_what_it_rests_on() {
 }
 
 #[test]
+fn a_graph_without_collectives_comes_back_with_a_hint() {
+    let graph = TINY.replace("AllReduce", "c10d.all_reduce");
+    let (written, summary) = Sandbox::new().run("fuse - -o -", &graph, 0);
+    assert_eq!(written, graph);
+    assert_mentions(
+        summary,
+        &["No collectives", "`c10d.all_reduce`", "spelled `AllReduce`"],
+    );
+    Sandbox::new().run("compare -", r#"{"gradfuse": 1, "nodes": []}"#, 0);
+}
+
+#[test]
 fn a_long_plan_is_shortened_unless_asked() {
     let sandbox = with_resnet();
     let rows = |line| sandbox.stdout(line).matches(" AllReduce ").count();

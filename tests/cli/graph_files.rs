@@ -25,7 +25,7 @@ fn every_field_survives_known_or_not() {
         {"name": "a\"\n\u{e9}", "op": "x.y", "type": [[], ["s4[3]"]], "effect": "random", "source": {"line": 3}},
         {"name": "b", "op": "TupleGetItem", "inputs": ["a\"\n\u{e9}"], "type": ["s4[3]"], "attrs": {"note": null, "index": 1}},
         {"name": "c", "op": "send", "type": [], "effect": true, "after": ["b"], "time_us": 0.1, "attrs": {"to": [1, 2.5]}},
-    ], "name": "", "outputs": [], "made_by": "a tool", "gradfuse": 1});
+    ], "outputs": [], "made_by": "a tool", "gradfuse": 1});
     let written = graph_to_json(&parse_graph(&file.to_string()).unwrap());
     assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), file);
 }
@@ -63,7 +63,7 @@ fn each_fault_names_its_place_and_cause() {
         (
             "\"nodes\":[",
             "\"nodes\":3,\"other\":[",
-            &["line 1", "a list of nodes"],
+            &["line 1", "`nodes`"],
         ),
         (
             "f32[64,512]",

@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::record::NodeRecord;
+use super::record::{GraphRecord, NodeRecord};
 use crate::formats::{Error, json};
 use crate::ir::Node;
 
@@ -26,10 +27,13 @@ pub(super) fn malformed(text: &str, error: &serde_json::Error) -> Error {
     if let Err(version) = json::check_version("graph", "gradfuse", outline.gradfuse.as_ref()) {
         return version;
     }
+    let in_header = || json::parse::<GraphRecord<'_, Vec<IgnoredAny>>>(text).err();
+    let located = || json::located(error, json::cause(error));
     outline
         .nodes
         .and_then(malformed_node)
-        .unwrap_or_else(|| json::located(error, json::cause(error)))
+        .or_else(in_header)
+        .unwrap_or_else(located)
 }
 
 fn malformed_node(nodes: &RawValue) -> Option<Error> {

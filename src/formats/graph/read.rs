@@ -5,13 +5,19 @@ use std::fmt;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use serde::de::{Deserialize, Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde::de::{
+    Deserialize, DeserializeSeed, Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess,
+    Visitor,
+};
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::diagnose;
 use super::record::{EffectRecord, GraphRecord, NodeRecord, Text, TypeRecord};
 use crate::formats::{Error, json};
 use crate::ir::{Attrs, Fault, Graph, Header, Node, NodeId, Op, Type, TypeError};
+
+const SHORTEST_NODE: &str = r#"{"name":"a","op":"","type":[]}"#;
 
 /// Parses and verifies the text of a graph file.
 ///
@@ -24,17 +30,23 @@ use crate::ir::{Attrs, Fault, Graph, Header, Node, NodeId, Op, Type, TypeError};
 /// ```
 pub fn parse_graph(text: &str) -> Result<Graph, Error> {
     json::require_object("graph", text)?;
-    let record: GraphRecord<'_, NodeReader<'_>> =
-        serde_json::from_str(text).map_err(|error| diagnose::malformed(text, &error))?;
+    let malformed = |error| diagnose::malformed(text, &error);
+    let mut reader = NodeReader::sized_for(text);
+    let mut json = serde_json::Deserializer::from_str(text);
+    let fields = json
+        .deserialize_map(Fields(&mut reader))
+        .and_then(|fields| json.end().map(|()| fields))
+        .map_err(malformed)?;
+    let record = GraphRecord::<()>::deserialize(&fields).map_err(malformed)?;
     json::check_version("graph", "gradfuse", Some(&record.gradfuse))?;
-    let reader = record.nodes.finish()?;
+    reader.finish()?;
     let find = |field: &str, name: &Text<'_>| {
         reader
             .find(name)
             .ok_or_else(|| Error::new(format_args!("`{field}`: no node is called `{}`", name.0)))
     };
     let header = Header {
-        name: record.name.0.as_ref().into(),
+        name: record.name.map(|name| name.0.into()).unwrap_or_default(),
         about: record.about.map(|about| about.0.into()),
         loss: record.loss.map(|name| find("loss", &name)).transpose()?,
         outputs: record
@@ -44,7 +56,36 @@ pub fn parse_graph(text: &str) -> Result<Graph, Error> {
             .collect::<Result<_, _>>()?,
         extra: record.extra,
     };
-    Ok(Graph::new(reader.nodes, header)?)
+    let nodes = std::mem::take(&mut reader.nodes);
+    drop(reader);
+    Ok(Graph::new(nodes, header)?)
+}
+
+/// Hands `nodes` to the reader, which a derived `Deserialize` cannot, and collects the other fields.
+struct Fields<'r, 'a>(&'r mut NodeReader<'a>);
+
+impl<'de> Visitor<'de> for Fields<'_, 'de> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a graph")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(name) = map.next_key::<String>()? {
+            if fields.contains_key(&name) {
+                return Err(A::Error::custom(format_args!("duplicate field `{name}`")));
+            }
+            let value = if name == "nodes" {
+                map.next_value_seed(&mut *self.0)?.into()
+            } else {
+                map.next_value()?
+            };
+            fields.insert(name, value);
+        }
+        Ok(fields.into())
+    }
 }
 
 /// The nodes read so far. Types and attrs repeat, so each spelling is parsed once and then shared.
@@ -60,6 +101,18 @@ struct NodeReader<'a> {
 }
 
 impl<'a> NodeReader<'a> {
+    /// Counting the nodes first is much cheaper than growing the tables.
+    fn sized_for(text: &str) -> Self {
+        let count = memchr::memmem::find_iter(text.as_bytes(), r#""op""#)
+            .count()
+            .min(text.len() / SHORTEST_NODE.len());
+        Self {
+            nodes: Vec::with_capacity(count),
+            names: IndexSet::with_capacity_and_hasher(count, FxBuildHasher),
+            ..Self::default()
+        }
+    }
+
     fn push(&mut self, record: NodeRecord<'a, &'a RawValue>) -> Result<(), Error> {
         let name = &*record.name.0;
         if name.is_empty() {
@@ -115,8 +168,8 @@ impl<'a> NodeReader<'a> {
     }
 
     /// Reports the first fault, if there was one.
-    fn finish(mut self) -> Result<Self, Error> {
-        if let Some(fault) = self.fault {
+    fn finish(&mut self) -> Result<(), Error> {
+        if let Some(fault) = self.fault.take() {
             return Err(fault);
         }
         for (at, name) in &self.forward_edges {
@@ -131,25 +184,27 @@ impl<'a> NodeReader<'a> {
         }
         match self.forward_edges.first() {
             Some((at, name)) => Err(diagnose::out_of_order(&self.nodes, *at, &name.0)),
-            None => Ok(self),
+            None => Ok(()),
         }
     }
 }
 
-impl<'de> Deserialize<'de> for NodeReader<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self::default())
+impl<'de> DeserializeSeed<'de> for &mut NodeReader<'de> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_seq(self)
     }
 }
 
-impl<'de> Visitor<'de> for NodeReader<'de> {
-    type Value = Self;
+impl<'de> Visitor<'de> for &mut NodeReader<'de> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list of nodes")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
         while let Some(record) = list.next_element()? {
             if let Err(fault) = self.push(record) {
                 // Read on: an unknown version, which may come last, is the better explanation.
@@ -158,7 +213,7 @@ impl<'de> Visitor<'de> for NodeReader<'de> {
                 break;
             }
         }
-        Ok(self)
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::ir::{Attrs, Effect};
 
 /// A string that borrows from the file unless it holds an escape.
-#[derive(Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(inline, description = "")]
 pub(in crate::formats) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
@@ -31,8 +31,8 @@ pub(in crate::formats) struct GraphRecord<'a, Nodes> {
     #[schemars(with = "u32", extend("const" = 1))]
     pub gradfuse: Value,
     /// The graph's name.
-    #[serde(borrow, default)]
-    pub name: Text<'a>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Text<'a>>,
     /// Free text.
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     pub about: Option<Text<'a>>,

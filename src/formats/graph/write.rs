@@ -36,7 +36,7 @@ fn without_nodes(graph: &Graph) -> GraphRecord<'_, [(); 0]> {
     let header = graph.header();
     GraphRecord {
         gradfuse: VERSION.into(),
-        name: graph.name().into(),
+        name: (!graph.name().is_empty()).then(|| graph.name().into()),
         about: header.about.as_deref().map(Text::from),
         loss: header.loss.map(|id| graph[id].name.as_str().into()),
         outputs: names(graph, &header.outputs).collect(),

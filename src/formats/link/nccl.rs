@@ -259,7 +259,7 @@ impl Table {
     fn points(&self) -> Result<Vec<Point>, Error> {
         let us_per_unit = self.us_per_unit.map_or_else(|| self.implied_unit(), Ok)?;
         let point = |row: &Row| match row.time > 0.0 {
-            true => Ok((row.bytes as f64, row.time * us_per_unit)),
+            true => Ok((row.bytes.into(), row.time * us_per_unit)),
             false => Err(Error::at_line(
                 row.line,
                 format_args!("the time {} is not above zero", row.time),

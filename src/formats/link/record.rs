@@ -1,14 +1,15 @@
 //! Version 1 of the link file.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use crate::cost::{Curve, Link};
 use crate::formats::{Error, json};
 
 /// `[bytes, microseconds]`. Scripts write sizes as `1e6` or `1024.0` too.
-pub(super) type Point = (f64, f64);
+pub(super) type Point = (Number, f64);
 
 /// The measured times of collectives on one network.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +39,7 @@ impl LinkRecord {
             curve
                 .points()
                 .iter()
-                .map(|&(bytes, time)| (bytes as f64, time))
+                .map(|&(bytes, time)| (bytes.into(), time))
                 .collect()
         };
         Self {
@@ -69,15 +70,19 @@ impl LinkRecord {
 }
 
 fn curve(field: &str, points: &[Point]) -> Result<Curve, Error> {
-    // A fraction of a byte means that the columns are swapped, or in other units.
-    let is_size = |bytes: f64| bytes.fract() == 0.0 && (0.0..u64::MAX as f64).contains(&bytes);
-    if let Some(at) = points.iter().position(|&(bytes, _)| !is_size(bytes)) {
+    let sized = points.iter().enumerate().map(|(at, (size, time))| {
+        // A fraction of a byte means that the columns are swapped, or in other units.
+        let whole = || {
+            size.as_f64()
+                .filter(|bytes| bytes.fract() == 0.0 && (0.0..u64::MAX as f64).contains(bytes))
+        };
         let cause = "is not a number of bytes; a point is [bytes, microseconds]";
-        return Err(Error::new(format_args!(
-            "`{field}[{at}]`: {:?} {cause}",
-            points[at].0
-        )));
-    }
-    Curve::new(points.iter().map(|&(bytes, time)| (bytes as u64, time)))
+        let bytes = size.as_u64().or_else(|| whole().map(|bytes| bytes as u64));
+        bytes
+            .map(|bytes| (bytes, *time))
+            .ok_or_else(|| Error::new(format_args!("`{field}[{at}]`: {size} {cause}")))
+    });
+    sized
+        .process_results(|points| Curve::new(points))?
         .map_err(|error| Error::new(format_args!("`{field}`: {error}")))
 }
