@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gradfuse import Graph
 
-from .fx_graph import translate
+from .fx.graph import translate
 from .timing import Clock
 
 

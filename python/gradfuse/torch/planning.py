@@ -11,7 +11,7 @@ from torch import Tensor
 import gradfuse
 from gradfuse import Graph, GraphBuilder, Options, Plan
 
-from .fx_graph import type_of
+from .fx.graph import type_of
 
 #: The all-reduce of `w` is named `w.grad`, here and in captured steps.
 SUFFIX = ".grad"

@@ -1,0 +1,1 @@
+"""The planner as a pass on FX graphs."""
