@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::OptimizerKind;
 use crate::server::ShardError;
 
-/// Why a kernel, an aggregator or a shard refused a call. Its state is as it was before.
+/// Why a kernel, an aggregator, a shard or the executor refused a call.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what the fields are")]
@@ -69,13 +69,18 @@ pub enum Error {
     },
     #[error("the shard is closed")]
     Closed,
+
+    #[error("node {name:?}: {cause}")]
+    Node { name: String, cause: Box<Error> },
+    #[error("{0}")]
+    Unrunnable(String),
 }
 
 impl Error {
-    /// The error itself, without the name of the parameter that it is about.
+    /// The error itself, without the name of the node or parameter that it is about.
     pub fn cause(&self) -> &Self {
         match self {
-            Self::Parameter { cause, .. } => cause,
+            Self::Parameter { cause, .. } | Self::Node { cause, .. } => cause.cause(),
             _ => self,
         }
     }

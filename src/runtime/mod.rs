@@ -7,12 +7,14 @@
 //! - [`DenseMean`], [`SparseMean`] and [`FedAvg`] gather one round of contributions.
 //! - [`OptimizerState`] joins an aggregator to an optimizer, and [`Shard`] serves many of those to
 //!   many threads.
+//! - [`Executor`] runs a graph, fused or not, on several ranks in one process.
 //!
-//! Nothing here opens a socket: transport belongs to the host. A call that fails changes nothing,
+//! Nothing here opens a socket: transport belongs to the host. A kernel that fails changes nothing,
 //! and once its buffers have grown to size a round allocates nothing.
 
 mod aggregate;
 mod error;
+mod executor;
 mod init;
 mod optimizer;
 mod push;
@@ -24,6 +26,7 @@ mod state;
 
 pub use aggregate::{DenseMean, FedAvg, PartialSum, Phase, SparseMean};
 pub use error::Error;
+pub use executor::{Executor, Tensor};
 pub use init::Init;
 pub use optimizer::{
     Adam, FirstStep, Ftrl, Momentum, Operand, Optimizer, OptimizerKind, Sgd, Slot,

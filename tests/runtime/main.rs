@@ -2,11 +2,14 @@
 
 mod aggregators;
 mod allocation;
+mod executor;
 mod optimizers;
+mod push_pull;
 mod shard;
 mod sparse;
 mod state;
 mod tables;
+mod training;
 
 use gradfuse::server::SparseGradient;
 use serde::de::DeserializeOwned;

@@ -1,0 +1,40 @@
+//! Every strategy, with settings scaled down to a network of a few kilobytes.
+
+use gradfuse::cost::{Curve, Link};
+use gradfuse::partition::{
+    Auto, BestCap, Cost, Ddp, EqualGroups, Fewest, FusionIds, ParaSize, SizeCap, SplitIndices,
+    Unfused, Xla,
+};
+use gradfuse::{Options, Strategy};
+
+pub fn all() -> Vec<Box<dyn Strategy>> {
+    vec![
+        Box::new(Unfused),
+        Box::new(Auto),
+        Box::new(Fewest),
+        Box::new(Ddp::with_cap(900)),
+        Box::new(Xla {
+            threshold_bytes: 1000,
+            ..Xla::default()
+        }),
+        Box::new(BestCap),
+        Box::new(Cost {
+            times: 3,
+            ..Cost::default()
+        }),
+        Box::new(ParaSize::new(30.0, 20.0, 0.02, 0.02)),
+        Box::new(SizeCap { bytes: 1500 }),
+        Box::new(SplitIndices { ends: vec![1, 4] }),
+        Box::new(EqualGroups { groups: 2 }),
+        Box::new(FusionIds),
+    ]
+}
+
+/// A link on which both latency and bandwidth matter at these sizes.
+pub fn options() -> Options {
+    let curve = Curve::linear(50e6, 20.0).expect("a valid curve");
+    Options {
+        memory_limit: Some(u64::MAX),
+        ..Options::for_link(Link::new("slow", curve))
+    }
+}
