@@ -54,6 +54,19 @@ def is_plain_backward() -> bool:
     return bool(torch.autograd._is_checkpoint_valid())
 
 
+def will_run(node: torch.autograd.graph.Node) -> bool:
+    """Whether the running backward pass leads to `node`, leaving aside passes nested in it."""
+    return torch._C._will_engine_execute_node(node)  # type: ignore[arg-type]
+
+
+def collectives_issued(group: torch.distributed.ProcessGroup) -> int:
+    """How many collectives this rank has started on `group`; 0 if its backend does not count."""
+    try:
+        return int(group._get_sequence_number_for_group())  # type: ignore[attr-defined]
+    except RuntimeError:
+        return 0
+
+
 def storage_users(tensor: Tensor) -> int:
     """How many references the memory of `tensor` has."""
     storage = tensor.untyped_storage()
@@ -93,6 +106,15 @@ def announce_sync(ddp: DistributedDataParallel) -> None:
 
 def sync_final_model(ddp: DistributedDataParallel, is_last_joiner: bool) -> None:
     ddp._sync_final_model(is_last_joiner)
+
+
+def reduces_in_python() -> bool:
+    """Whether a new DDP would hang an all-reduce of its own on every parameter."""
+    return bool(torch._dynamo.utils.get_optimize_ddp_mode() == "python_reducer")
+
+
+def steps_in_backward(parameter: Tensor) -> bool:
+    return hasattr(parameter, "_in_backward_optimizers")
 
 
 def require_compiler() -> None:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.tensor import DTensor
 
 import gradfuse
 from gradfuse import Link, Options, Plan
@@ -24,6 +25,7 @@ SHARED = {
     "forward_sync_buffers": None,
     "init_sync": True,
     "find_unused_parameters": False,
+    "static_graph": False,
 }
 
 
@@ -107,6 +109,14 @@ def _refuse_unsupported(ddp: Mapping[str, Any], parameters: Parameters) -> None:
             raise ValueError(f"gradfuse's DataParallel does not support `{name}`")
     if len({parameter.device for parameter in parameters.named.values()}) > 1:
         raise ValueError("gradfuse's DataParallel needs all parameters on one device")
+    if _private.reduces_in_python():
+        raise ValueError("gradfuse's DataParallel does not support Dynamo's `python_reducer` mode")
+    for name, parameter in parameters.named.items():
+        if isinstance(parameter, DTensor) or _private.steps_in_backward(parameter):
+            raise ValueError(
+                f"gradfuse's DataParallel does not support `{name}`, which is a DTensor or has an "
+                "optimizer that runs in the backward pass"
+            )
 
 
 def _load_options(given: Options, cap_mb: float | None, parameters: Parameters) -> Options:

@@ -12,6 +12,9 @@ from . import _private
 
 #: Below this size, starting a copy costs more than making it.
 LARGE_BYTES = 256 << 10
+#: A count of contributions that is never reached: the gradient is packed when the pass ends.
+AT_THE_END = -1
+_NOWHERE = torch.empty(0, device="cpu")
 
 
 @dataclass(slots=True, eq=False)
@@ -29,11 +32,11 @@ class Slot:
     own: Tensor | None = None
     #: Contributions to the gradient: the most in any pass, awaited in this one, seen in this one.
     most: int = 1
-    due: int = 0
+    due: int = AT_THE_END
     seen: int = 0
     packed: bool = False
     absent: bool = False
-    #: It has had a gradient although the outputs did not lead to it.
+    #: It has had a gradient although the backward pass did not seem to lead to it.
     hidden: bool = False
 
     def __post_init__(self) -> None:
@@ -61,7 +64,7 @@ class Bucket:
         self._spare = spare
         self._idle_users: int | None = None
         for slot in slots:
-            slot.bucket, slot.lent = self, None
+            slot.bucket, slot.view, slot.lent = self, _NOWHERE, None  # frees its old buffer
 
     def prepare(self, *, keep_grads: bool) -> None:
         """Get ready for a backward pass."""
@@ -75,7 +78,7 @@ class Bucket:
             self._allocate()
         for slot in self.slots:
             slot.own = slot.parameter.grad if keep_grads and slot.lent is None else None
-            slot.seen, slot.packed = 0, False
+            slot.due, slot.seen, slot.packed = AT_THE_END, 0, False
         self.waiting = len(self.slots)
         self._small_views, self._small_grads = [], []
 

@@ -89,6 +89,7 @@ class DataParallel(DistributedDataParallel):
             parameters.sparse,
             self.process_group,
             find_unused=self.find_unused_parameters,
+            static=self.static_graph,
             second_round=self.find_unused_parameters or self._compile is not None,
             keep_grads=not self.gradient_as_bucket_view,
         )
@@ -197,6 +198,11 @@ class DataParallel(DistributedDataParallel):
         self._comm_hook = partial(hook, state)
         if self._reducer is not None:
             self._reducer.comm_hook = self._comm_hook
+
+    def _set_static_graph(self) -> None:
+        # DDP's constructor calls this, and so do scripts older than its `static_graph`.
+        self.static_graph = True
+        self._reducer = None
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()

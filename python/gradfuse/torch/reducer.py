@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.autograd.graph import Node, get_gradient_edge
+from torch.autograd.graph import get_gradient_edge
 from torch.utils.hooks import RemovableHandle
 
 from . import _private
@@ -23,13 +23,14 @@ from .timing import StepTimer
 
 CommHook = Callable[[HookBucket], "torch.futures.Future[Tensor]"]
 
-#: A count of contributions that is never reached: the gradient is packed when the pass ends.
-AT_THE_END = -1
 _ONE = torch.ones((), device="cpu")
 
 
 class Reducer:
     """Packs each gradient when it is complete, and sends each bucket when its turn has come.
+
+    A gradient that does not come is awaited until the pass ends, unless the pass does not lead to
+    it (`find_unused`) or no earlier one did (`static`).
 
     With `second_round`, a gradient may still grow after its bucket has left: the ranks tell each
     other with the last bucket and reduce the remainder. Reading that answer makes the host wait
@@ -43,6 +44,7 @@ class Reducer:
         group: dist.ProcessGroup,
         *,
         find_unused: bool,
+        static: bool,
         second_round: bool,
         keep_grads: bool,
     ) -> None:
@@ -50,16 +52,15 @@ class Reducer:
         self.comm_hook: CommHook | None = None
         #: While there is a timer, buckets wait for the end of the pass so as not to disturb it.
         self.timer: StepTimer | None = None
-        self._slots = [Slot(name, parameter) for name, parameter in dense.items()]
+        self._slots = [Slot(name, p, most=0 if static else 1) for name, p in dense.items()]
         self._indices = {id(slot.parameter): i for i, slot in enumerate(self._slots)}
         self._sparse = sparse
         self._find_unused, self._second_round = find_unused, second_round
         self._keep_grads = keep_grads
         self._buckets: list[Bucket] = []
         self._in_flight: list[Callable[[], object]] = []
-        self._sent = self._sendable = 0
+        self._sent = self._sendable = self._issued_before = 0
         self._armed = self._open = self._counted = False
-        self._reachable: set[Node] | None = None
         self.divide_by(group.size())
         self._listen()
 
@@ -96,12 +97,9 @@ class Reducer:
 
     def after_forward(self, outputs: Iterable[Tensor]) -> None:
         """Average in the next backward pass, and in any other that goes through `outputs`."""
-        roots = [output for output in outputs if output.requires_grad]
-        for root in roots:
-            if root.grad_fn is not None:
-                root.register_hook(self._on_output_gradient)
-        if self._find_unused:
-            self._reachable = _ancestors(roots) | (self._reachable or set())
+        for output in outputs:
+            if output.grad_fn is not None:
+                output.register_hook(self._on_output_gradient)
         self._armed = True
 
     def index_of(self, tensor: Tensor) -> int | None:
@@ -170,6 +168,18 @@ class Reducer:
     def _begin_backward(self) -> None:
         self._begin()
         _private.after_backward(self._on_backward_end)
+        for slot, node in zip(self._slots, self._nodes, strict=False):
+            unused = self._find_unused and not slot.hidden and not _private.will_run(node)
+            if unused or not slot.parameter.requires_grad:
+                slot.due = 0
+            elif self._counted:
+                slot.due = slot.most
+            if slot.due == 0:
+                self._pack(slot)
+        if self.timer is None:
+            # The last bucket says whether a second round follows, which only the end can tell.
+            self._sendable = len(self._buckets) - self._second_round
+            self._send_complete()
 
     def _on_backward_end(self) -> None:
         outer = _private.running_node()
@@ -188,18 +198,7 @@ class Reducer:
         self._open, self._armed, self._sent, self._sendable = True, False, 0, 0
         for bucket in self._buckets:
             bucket.prepare(keep_grads=self._keep_grads)
-        for slot, node in zip(self._slots, self._nodes, strict=False):
-            unreachable = self._reachable is not None and node not in self._reachable
-            if (unreachable and not slot.hidden) or not slot.parameter.requires_grad:
-                slot.due = 0
-                self._pack(slot)
-            else:
-                slot.due = slot.most if self._counted else AT_THE_END
-        self._reachable = None
-        if self.timer is None:
-            # The last bucket says whether a second round follows, which only the end can tell.
-            self._sendable = len(self._buckets) - self._second_round
-            self._send_complete()
+        self._issued_before = _private.collectives_issued(self.group)
 
     def _arrive(self, slot: Slot) -> None:
         slot.seen += 1
@@ -239,7 +238,7 @@ class Reducer:
         if all(raised):
             flags.fill_(1)
         else:
-            flags.copy_(torch.tensor(raised, device="cpu"))
+            flags.copy_(torch.tensor(raised, dtype=flags.dtype, device="cpu"), non_blocking=True)
 
     def _all_reduce(self, tensor: Tensor) -> None:
         self._in_flight.append(dist.all_reduce(tensor, group=self.group, async_op=True).wait)
@@ -251,6 +250,8 @@ class Reducer:
 
     @torch.no_grad()
     def _finish(self) -> None:
+        if self._sent < self._sendable and self._counted:
+            self._refuse_to_overtake()
         for slot in self._slots:
             if not slot.packed:
                 self._pack(slot)
@@ -269,6 +270,16 @@ class Reducer:
             self._reduce_sparse(parameter)
         if self.timer is not None:
             self.timer.end_step()
+
+    def _refuse_to_overtake(self) -> None:
+        """A rank that had the awaited gradient sent its bucket earlier, maybe before others'."""
+        if _private.collectives_issued(self.group) - self._issued_before > self._sent:
+            awaited = next(slot for slot in self._buckets[self._sent].slots if not slot.packed)
+            raise RuntimeError(
+                f"a bucket waited in vain for the gradient of `{awaited.name}` while other "
+                "collectives used its process group, so the ranks may have sent in different "
+                "orders. Pass find_unused_parameters=True"
+            )
 
     def _complete_gradients(self) -> Sequence[Slot]:
         """Add what came after its bucket had left; return the slots that some rank filled."""
@@ -314,17 +325,6 @@ def _refuse_late_gradients(slots: Iterable[Slot]) -> None:
                 "Pass find_unused_parameters=True to allow this, or checkpoint with "
                 "use_reentrant=False"
             )
-
-
-def _ancestors(tensors: Iterable[Tensor]) -> set[Node]:
-    stack = [get_gradient_edge(tensor).node for tensor in tensors]
-    found = set(stack)
-    while stack:
-        for node, _ in stack.pop().next_functions:
-            if node is not None and node not in found:
-                found.add(node)
-                stack.append(node)
-    return found
 
 
 def _remove(handles: Iterable[RemovableHandle]) -> None:
