@@ -25,6 +25,8 @@ pub struct Options {
     pub alignment: u64,
     /// Moves only collectives, for hosts that cannot follow a new order of the compute ops.
     pub keep_compute_order: bool,
+    /// Sends a gather again, rather than keep the result of an identical earlier one.
+    pub keep_repeats: bool,
 }
 
 const MAX_ALIGNMENT: u64 = 1 << 24;
@@ -38,6 +40,7 @@ impl Default for Options {
             max_operands: None,
             alignment: 16,
             keep_compute_order: false,
+            keep_repeats: false,
         }
     }
 }

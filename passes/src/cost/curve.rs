@@ -50,6 +50,13 @@ pub(crate) struct Piece {
     pub us_per_byte: f64,
 }
 
+impl Piece {
+    #[inline]
+    pub fn time_us(&self, bytes: u64) -> f64 {
+        self.from_us + (bytes - self.from_bytes) as f64 * self.us_per_byte
+    }
+}
+
 impl Curve {
     /// A curve through `(bytes, microseconds)` points in any order. Zero sizes are skipped.
     pub fn new(points: impl IntoIterator<Item = (u64, f64)>) -> Result<Self, CurveError> {
@@ -105,11 +112,11 @@ impl Curve {
     /// The time of a collective whose whole buffer has this size.
     #[inline]
     pub fn time_us(&self, bytes: u64) -> f64 {
-        let piece = &self.pieces[self
+        self.pieces[self
             .pieces
             .partition_point(|piece| piece.from_bytes <= bytes)
-            - 1];
-        piece.from_us + (bytes - piece.from_bytes) as f64 * piece.us_per_byte
+            - 1]
+        .time_us(bytes)
     }
 
     /// The points by rising size, with their times lowered.

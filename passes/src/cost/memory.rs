@@ -24,6 +24,8 @@ fn resident() -> BufferId {
 #[derive(Debug, Default)]
 pub(crate) struct Buffers {
     pub bytes: Vec<u64>,
+    /// By buffer: the task that allocates it.
+    pub maker: Vec<TaskId>,
     pub resident_bytes: u64,
     /// By task: the buffers that it allocates.
     pub made: Lists<BufferId>,
@@ -42,6 +44,7 @@ impl Buffers {
 
         let mut buffers = Self {
             bytes: vec![0],
+            maker: vec![TaskId::new(0)],
             ..Self::default()
         };
         // The buffers of each task's value are a range of `held`, which views share.
@@ -88,6 +91,7 @@ impl Buffers {
             buffers
                 .made
                 .push((first_new..buffers.bytes.len()).map(BufferId::new));
+            buffers.maker.resize(buffers.bytes.len(), task);
             let is_item = matches!(node.op, Op::TupleGetItem(_));
             let read = operands.flat_map(|operand| {
                 if is_item {

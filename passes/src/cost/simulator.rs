@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{CostModel, memory};
 use crate::analysis::Workload;
-use crate::analysis::tasks::Tasks;
+use crate::analysis::tasks::{TaskId, Tasks};
 use crate::ir::Graph;
+use crate::plan::BucketId;
 use crate::schedule::{Schedule, Slot};
 
 /// When something runs, in microseconds from the start of the step.
@@ -63,8 +64,13 @@ impl Simulation {
 pub fn simulate(graph: &Graph, costs: &CostModel) -> Simulation {
     let work = Workload::new(graph, costs, Tasks::as_given(graph, costs));
     let schedule = Schedule::of_input(&work);
-    let mut spans = Vec::with_capacity(graph.len());
-    let step_us = run(&work, &schedule, 1.0, |_, span| spans.push(span));
+    let mut streams = Streams::new(&work, &schedule, 1.0);
+    let spans = schedule
+        .steps
+        .iter()
+        .map(|&slot| streams.run(slot))
+        .collect();
+    let step_us = streams.end_us();
     let live_bytes = memory::profile(&work, &schedule);
     let peak_bytes = live_bytes.iter().copied().max().unwrap_or(0);
     Simulation {
@@ -76,47 +82,80 @@ pub fn simulate(graph: &Graph, costs: &CostModel) -> Simulation {
     }
 }
 
-/// The step time of `schedule` on a network `slowdown` times slower. Tells `observe` each span.
-pub(crate) fn run(
-    work: &Workload,
-    schedule: &Schedule,
-    slowdown: f64,
-    mut observe: impl FnMut(Slot, Span),
-) -> f64 {
-    let bucket_of = schedule.bucket_of(work);
-    let mut done_us = vec![0.0; schedule.buckets.len()];
-    let (mut compute_us, mut network_us) = (0.0f64, 0.0f64);
+/// The step time of `schedule` on a network `slowdown` times slower.
+pub(crate) fn step_us(work: &Workload, schedule: &Schedule, slowdown: f64) -> f64 {
+    let mut streams = Streams::new(work, schedule, slowdown);
     for &slot in &schedule.steps {
-        let span = match slot {
-            Slot::Op(task) => {
-                let awaited = work.tasks.awaits[task]
-                    .iter()
-                    .map(|&transfer| done_us[bucket_of[transfer]]);
-                let start_us = awaited.fold(compute_us, f64::max);
-                compute_us = start_us + work.tasks.time_us[task];
+        streams.run(slot);
+    }
+    streams.end_us()
+}
+
+/// The two streams, part of the way through a schedule.
+pub(crate) struct Streams<'a> {
+    work: &'a Workload,
+    schedule: &'a Schedule,
+    slowdown: f64,
+    bucket_of: Vec<BucketId>,
+    done_us: Vec<f64>,
+    compute_us: f64,
+    network_us: f64,
+}
+
+impl<'a> Streams<'a> {
+    pub fn new(work: &'a Workload, schedule: &'a Schedule, slowdown: f64) -> Self {
+        let (bucket_of, done_us) = (schedule.bucket_of(work), vec![0.0; schedule.buckets.len()]);
+        Self {
+            work,
+            schedule,
+            slowdown,
+            bucket_of,
+            done_us,
+            compute_us: 0.0,
+            network_us: 0.0,
+        }
+    }
+
+    #[inline]
+    pub fn run(&mut self, slot: Slot) -> Span {
+        match slot {
+            Slot::Op(op) => {
+                let start_us = self.start_us(op);
+                self.compute_us = start_us + self.work.tasks.time_us[op];
                 Span {
                     start_us,
-                    end_us: compute_us,
+                    end_us: self.compute_us,
                 }
             }
             // The buckets that it reads stand earlier on the same stream, so they are done.
             Slot::Bucket(bucket) => {
-                let charge = work.charge(&schedule.buckets[bucket]);
-                let start_us = network_us.max(compute_us + charge.setup_us);
-                compute_us += charge.setup_us + charge.drag_us;
-                network_us = start_us + charge.network_us * slowdown;
-                done_us[bucket] = network_us;
+                let charge = self.work.charge(&self.schedule.buckets[bucket]);
+                let start_us = self.network_us.max(self.compute_us + charge.setup_us);
+                self.compute_us += charge.setup_us + charge.drag_us;
+                self.network_us = start_us + charge.network_us * self.slowdown;
+                self.done_us[bucket] = self.network_us;
                 Span {
                     start_us,
-                    end_us: network_us,
+                    end_us: self.network_us,
                 }
             }
-        };
-        observe(slot, span);
+        }
     }
-    compute_us.max(network_us)
-}
 
-pub(crate) fn step_us(work: &Workload, schedule: &Schedule, slowdown: f64) -> f64 {
-    run(work, schedule, slowdown, |_, _| {})
+    /// Whether the compute stream would idle if `op` were next.
+    pub fn would_wait(&self, op: TaskId) -> bool {
+        self.start_us(op) > self.compute_us
+    }
+
+    #[inline]
+    fn start_us(&self, op: TaskId) -> f64 {
+        let awaited = self.work.tasks.awaits[op].iter();
+        awaited
+            .map(|&read| self.done_us[self.bucket_of[read]])
+            .fold(self.compute_us, f64::max)
+    }
+
+    fn end_us(&self) -> f64 {
+        self.compute_us.max(self.network_us)
+    }
 }

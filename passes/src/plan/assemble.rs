@@ -5,7 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Bucket, Member, Operand, Optimality, Plan, Prediction, Reason, Refusal, Step};
 use crate::analysis::{TransferId, Transfers};
-use crate::cost::{Span, simulator};
+use crate::cost::Span;
+use crate::cost::simulator::Streams;
 use crate::ir::{Effect, Name};
 use crate::schedule::{Schedule, Slot, Split};
 use crate::{Error, Options};
@@ -19,10 +20,11 @@ pub(crate) fn assemble(
     prediction: Prediction,
     lower_bound_us: f64,
 ) -> Result<Plan, Error> {
-    let mut spans = Vec::with_capacity(schedule.buckets.len());
-    simulator::run(&transfers.work, schedule, 1.0, |slot, span| {
-        spans.extend(matches!(slot, Slot::Bucket(_)).then_some(span));
-    });
+    let mut streams = Streams::new(&transfers.work, schedule, 1.0);
+    let timed = schedule.steps.iter().map(|&slot| (slot, streams.run(slot)));
+    let spans = timed
+        .filter(|(slot, _)| matches!(slot, Slot::Bucket(_)))
+        .map(|(_, span)| span);
     let mut repeats: FxHashMap<TransferId, Vec<TransferId>> = FxHashMap::default();
     for reuse in &schedule.reuses {
         repeats.entry(reuse.kept).or_default().push(reuse.dropped);

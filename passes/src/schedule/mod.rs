@@ -4,12 +4,17 @@
 //! depend on each other or need too much memory, so no strategy can make a wrong graph.
 
 mod fit;
+mod headroom;
 mod legalize;
 mod list;
+pub(crate) mod moves;
+mod spine;
 
 pub(crate) use fit::{fit, in_turn};
+pub(crate) use headroom::Headroom;
 pub(crate) use legalize::legalize;
 pub(crate) use list::{Issue, list_schedule};
+pub(crate) use spine::{Footprint, Spine, Window, held_by};
 
 use crate::Options;
 use crate::analysis::tasks::TaskId;

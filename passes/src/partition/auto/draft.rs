@@ -1,0 +1,99 @@
+//! The best sequence found so far for one order of the compute.
+
+use super::cuts::Lattice;
+use super::polish::{Goal, Timed, polish};
+use super::seeds::{joint_cuts, separate_cuts};
+use super::timeline::{Cut, SLOWDOWN, Timeline};
+use crate::schedule::Schedule;
+
+/// The most states for which several lanes are cut jointly.
+const MAX_JOINT_STATES: usize = 50_000;
+
+pub(super) struct Draft<'a> {
+    pub timeline: Timeline<'a>,
+    pub best: Timed,
+    /// The step of the best cuts, if they were found exactly.
+    pub exact_us: Option<f64>,
+}
+
+impl<'a> Draft<'a> {
+    /// Starts from the best of a few cuts of the lanes.
+    pub fn new(timeline: Timeline<'a>) -> Self {
+        let total_bytes = timeline.bytes(0..timeline.members.len());
+        let shapes: &[(f64, u64)] = match (timeline.is_free_of_waits(), timeline.lanes.len()) {
+            (true, 1) => &[],
+            (true, _) => &[(1.0, 1), (SLOWDOWN, 1), (2.0, 1)],
+            (false, _) => &[(1.0, 1), (2.0, 1), (1.0, 16), (2.0, 48)],
+        };
+        let mut seeds: Vec<_> = shapes
+            .iter()
+            .map(|&(slowdown, parts)| separate_cuts(&timeline, slowdown, total_bytes / parts))
+            .collect();
+        let exact_us = shapes.is_empty().then(|| {
+            let (sequence, step_us) = joint_cuts(&timeline);
+            seeds.push(sequence);
+            step_us
+        });
+        let best = seeds
+            .into_iter()
+            .map(|sequence| timed(&timeline, sequence))
+            .min_by(|a, b| cost(a).total_cmp(&cost(b)));
+        Self {
+            best: best.expect("there is a seed"),
+            timeline,
+            exact_us,
+        }
+    }
+
+    /// Cuts all lanes jointly, where that is exact, affordable and not yet done.
+    pub fn solve_exactly(&mut self) {
+        let states = Lattice::states(self.timeline.lanes.iter().map(|lane| lane.range.len()));
+        if self.exact_us.is_none() && self.timeline.is_free_of_waits() && states <= MAX_JOINT_STATES
+        {
+            let (sequence, step_us) = joint_cuts(&self.timeline);
+            let exact = timed(&self.timeline, sequence);
+            self.exact_us = Some(step_us);
+            if exact.times.step_us < self.best.times.step_us {
+                self.best = exact;
+            }
+        }
+    }
+
+    /// Searches on for at most `work`, and no longer than a timeline of this size can use.
+    pub fn polish(&mut self, goal: Goal, work: usize) {
+        let members = self.timeline.members.len();
+        let useful = 40 * members.saturating_mul(members + 8);
+        self.best = polish(&self.timeline, self.best.clone(), goal, work.min(useful));
+    }
+
+    pub fn cost(&self) -> f64 {
+        cost(&self.best)
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        self.timeline.schedule(&self.best.sequence)
+    }
+
+    /// How often an op does not follow the one that it followed in the input.
+    pub fn moves(&self) -> usize {
+        self.timeline
+            .spine
+            .ops
+            .windows(2)
+            .filter(|pair| pair[1] < pair[0])
+            .count()
+    }
+}
+
+fn timed(timeline: &Timeline, sequence: Vec<Cut>) -> Timed {
+    Timed {
+        times: timeline
+            .time(&sequence, &mut Default::default())
+            .expect("seeds are legal"),
+        sequence,
+    }
+}
+
+fn cost(timed: &Timed) -> f64 {
+    Goal::FASTEST.cost(timed.times, timed.sequence.len())
+}

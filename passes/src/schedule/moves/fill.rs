@@ -1,0 +1,81 @@
+//! Filling a wait with work that stands behind it.
+
+use std::collections::VecDeque;
+
+use crate::analysis::Transfers;
+use crate::analysis::tasks::TaskId;
+use crate::cost::simulator::Streams;
+use crate::schedule::{Schedule, Slot, Spine};
+
+/// Replays `schedule`. Where an op would wait for a bucket, the next steps that can run go first,
+/// until `patience` steps have been set aside or have overtaken it.
+pub(crate) fn fill_stalls(transfers: &Transfers, schedule: &Schedule, patience: usize) -> Spine {
+    let work = &transfers.work;
+    let mut replay = Replay {
+        transfers,
+        schedule,
+        streams: Streams::new(work, schedule, 1.0),
+        done: vec![false; work.tasks.len()],
+        ops: Vec::new(),
+    };
+    let mut served = vec![Vec::new(); schedule.buckets.len()];
+    let bucket_of = schedule.bucket_of(work);
+    transfers
+        .iter()
+        .for_each(|(id, transfer)| served[bucket_of[id]].push(transfer.task));
+
+    let mut set_aside: VecDeque<(usize, Slot)> = VecDeque::new();
+    for (at, &slot) in schedule.steps.iter().enumerate() {
+        if replay.can_start(slot) {
+            replay.run(slot, &served);
+        } else {
+            set_aside.push_back((at, slot));
+        }
+        while let Some((_, slot)) = set_aside
+            .pop_front_if(|&mut (since, slot)| at - since >= patience || replay.can_start(slot))
+        {
+            replay.run(slot, &served);
+        }
+    }
+    set_aside
+        .into_iter()
+        .for_each(|(_, slot)| replay.run(slot, &served));
+    Spine::new(transfers, replay.ops, schedule.reuses.clone())
+}
+
+struct Replay<'a> {
+    transfers: &'a Transfers<'a>,
+    schedule: &'a Schedule,
+    streams: Streams<'a>,
+    done: Vec<bool>,
+    ops: Vec<TaskId>,
+}
+
+impl Replay<'_> {
+    fn can_start(&self, slot: Slot) -> bool {
+        let is_free = |task: TaskId| {
+            self.transfers.dependencies.before[task]
+                .iter()
+                .all(|&earlier| self.done[earlier])
+        };
+        match slot {
+            Slot::Op(op) => is_free(op) && !self.streams.would_wait(op),
+            Slot::Bucket(bucket) => self.schedule.buckets[bucket]
+                .iter()
+                .all(|&member| is_free(self.transfers[member].task)),
+        }
+    }
+
+    fn run(&mut self, slot: Slot, served: &Vec<Vec<TaskId>>) {
+        self.streams.run(slot);
+        match slot {
+            Slot::Op(op) => {
+                self.done[op] = true;
+                self.ops.push(op);
+            }
+            Slot::Bucket(bucket) => served[bucket]
+                .iter()
+                .for_each(|&task| self.done[task] = true),
+        }
+    }
+}
