@@ -110,7 +110,7 @@ def compare(name, rounds):
 
 def report(name, times, caps, plan):
     medians = {label: statistics.median(samples) for label, samples in times.items()}
-    best, predicted = min(caps, key=medians.get), plan.step_us / 1e3
+    best, predicted = min(caps, key=medians.get), plan.prediction.step_us / 1e3
     print(f"{name}: " + "; ".join(f"{label} {ms:.1f} ms" for label, ms in medians.items()))
     for label in ("DDP, default", best):
         print(f"  against {label}: {speedup(times[label], times['gradfuse'])}")

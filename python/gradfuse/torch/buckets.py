@@ -31,7 +31,7 @@ class Slot:
     #: A `.grad` that existed before this backward pass, and is to receive the result.
     own: Tensor | None = None
     #: Contributions to the gradient: the most in any pass, awaited in this one, seen in this one.
-    most: int = 1
+    most: int = 0
     due: int = AT_THE_END
     seen: int = 0
     packed: bool = False

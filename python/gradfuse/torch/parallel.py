@@ -52,6 +52,7 @@ class DataParallel(DistributedDataParallel):
     step_graph: Graph | None
     #: What the planner is given: the options, and the costs once they are measured.
     options: Options
+    _reducer: Reducer | None = None
 
     def __init__(
         self,
@@ -89,12 +90,11 @@ class DataParallel(DistributedDataParallel):
             parameters.sparse,
             self.process_group,
             find_unused=self.find_unused_parameters,
-            static=self.static_graph,
             second_round=self.find_unused_parameters or self._compile is not None,
             keep_grads=not self.gradient_as_bucket_view,
         )
-        reducer.comm_hook = self._comm_hook
-        self._reducer: Reducer | None = reducer
+        reducer.comm_hook, reducer.static = self._comm_hook, self.static_graph
+        self._reducer = reducer
         if self.plan is not None:
             reducer.adopt(planning.buckets_of(self.plan, dense))
         else:
@@ -202,7 +202,8 @@ class DataParallel(DistributedDataParallel):
     def _set_static_graph(self) -> None:
         # DDP's constructor calls this, and so do scripts older than its `static_graph`.
         self.static_graph = True
-        self._reducer = None
+        if self._reducer is not None:
+            self._reducer.static = True
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()

@@ -44,15 +44,15 @@ class Reducer:
         group: dist.ProcessGroup,
         *,
         find_unused: bool,
-        static: bool,
         second_round: bool,
         keep_grads: bool,
     ) -> None:
         self.group = group
+        self.static = False
         self.comm_hook: CommHook | None = None
         #: While there is a timer, buckets wait for the end of the pass so as not to disturb it.
         self.timer: StepTimer | None = None
-        self._slots = [Slot(name, p, most=0 if static else 1) for name, p in dense.items()]
+        self._slots = [Slot(name, parameter) for name, parameter in dense.items()]
         self._indices = {id(slot.parameter): i for i, slot in enumerate(self._slots)}
         self._sparse = sparse
         self._find_unused, self._second_round = find_unused, second_round
@@ -173,7 +173,7 @@ class Reducer:
             if unused or not slot.parameter.requires_grad:
                 slot.due = 0
             elif self._counted:
-                slot.due = slot.most
+                slot.due = slot.most if self.static else max(slot.most, 1)
             if slot.due == 0:
                 self._pack(slot)
         if self.timer is None:
