@@ -36,11 +36,11 @@ pub(super) fn edges_survive(checker: &Checker<'_>) -> Result<(), CheckError> {
         .collect();
 
     for &follower in &old.ordered {
+        let item = item_that_may_carry(checker, follower);
         for &leader in &old.graph[follower].after {
-            let item = item_that_may_carry(checker, leader, follower);
             let holds = |(leaders, followers): (&Makers<'_>, &Makers<'_>)| {
                 edges.join(leaders, followers)
-                    || item.is_some_and(|item| item.follows(leaders, &edges))
+                    || item.is_some_and(|item| edges.join(leaders, &[item]))
             };
             if !iproduct!(&makers[&leader], &makers[&follower]).all(holds) {
                 let name = |id: NodeId| old.graph[id].name.clone();
@@ -92,31 +92,10 @@ fn makers_of<'c>(
     }
 }
 
-/// An item of a fused op that had an edge of its own, and may keep it.
-#[derive(Clone, Copy)]
-struct Item {
-    id: NodeId,
-    /// Its fused op, if that stood behind the leader and so has to stay there.
-    held_back: Option<NodeId>,
-}
-
-impl Item {
-    fn follows(self, leaders: Makers<'_>, edges: &Edges) -> bool {
-        leaders.iter().any(|&leader| {
-            edges.join(&[leader], &[self.id]) && self.held_back.is_none_or(|op| leader < op)
-        })
-    }
-}
-
-fn item_that_may_carry(checker: &Checker<'_>, leader: NodeId, follower: NodeId) -> Option<Item> {
+/// An item of a fused op that had an edge of its own may keep it.
+fn item_that_may_carry(checker: &Checker<'_>, follower: NodeId) -> Option<NodeId> {
     let (old, new) = (&checker.old, &checker.new);
-    let fused = Some(old.site_of(follower)).filter(|&site| site != follower)?;
-    let id = new
-        .graph
-        .find(&old.graph[follower].name)
-        .filter(|&id| checker.same_value(follower, id))?;
-    Some(Item {
-        id,
-        held_back: (old.site_of(leader) < fused).then(|| new.site_of(id)),
-    })
+    let item = Some(follower).filter(|&id| old.site_of(id) != id)?;
+    let namesake = new.graph.find(&old.graph[item].name);
+    namesake.filter(|&id| checker.same_value(item, id))
 }

@@ -47,6 +47,8 @@ rewrites! {
         "u = f; t = AllReduce(x, y) after(u); b = TupleGetItem(t, 1); v = f after(b)";
     accepts_an_edge_on_an_item: "t = AllReduce(x, y); u = f; a = TupleGetItem(t, 0) after(u)" =>
         "u = f; a = AllReduce(x) after(u); b = AllReduce(y)";
+    accepts_an_op_that_leaves_its_item_behind: "u = f; t = AllReduce(x, y); a = TupleGetItem(t, 0) after(u)" =>
+        "t = AllReduce(x, y); u = f; a = TupleGetItem(t, 0) after(u)";
     accepts_pulls_of_mixed_dtypes: PULLS =>
         r#"t = PullWeight(h, x) {names=["h","x"], indices=[1,0]}; a = TupleGetItem(t, 1); b = TupleGetItem(t, 0); return a, b"#;
     accepts_mixed_dtypes_left_as_they_came: "t = AllReduce(x, h); u = f" => "u = f; t = AllReduce(x, h)";
