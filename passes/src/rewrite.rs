@@ -1,5 +1,6 @@
 //! Applying a plan to its graph.
 
+use rustc_hash::FxHashMap;
 use serde_json::Map;
 
 use crate::Error;
@@ -46,6 +47,8 @@ struct Rewriter<'g> {
     nodes: Vec<Node>,
     /// By old node: where its value is now. For a regrouped op, its latest bucket.
     moved: Vec<Option<NodeId>>,
+    /// By fused op of the input: the buckets that its operands went to.
+    parts: FxHashMap<NodeId, Vec<NodeId>>,
     /// Begins the name of each new node, and of no old one.
     prefix: String,
 }
@@ -74,6 +77,7 @@ impl<'g> Rewriter<'g> {
             regroupable: regroupable(graph),
             nodes,
             moved: vec![None; graph.len()],
+            parts: FxHashMap::default(),
             prefix,
         }
     }
@@ -90,11 +94,23 @@ impl<'g> Rewriter<'g> {
 
     fn copy(&mut self, id: NodeId) -> Result<(), Error> {
         let mut node = self.graph[id].clone();
-        for edge in node.inputs.iter_mut().chain(&mut node.after) {
-            *edge = self.new_id(*edge)?;
+        for input in &mut node.inputs {
+            *input = self.new_id(*input)?;
+        }
+        for earlier in std::mem::take(&mut node.after) {
+            self.follow(&mut node, earlier)?;
         }
         let new = self.push(node);
         self.record(id, new)
+    }
+
+    /// Keeps `node` behind the old node `earlier`, in however many buckets that now is.
+    fn follow(&self, node: &mut Node, earlier: NodeId) -> Result<(), Error> {
+        match self.parts.get(&earlier) {
+            Some(buckets) => node.after.extend_from_slice(buckets),
+            None => node.after.push(self.new_id(earlier)?),
+        }
+        Ok(())
     }
 
     fn bucket(&mut self, number: usize, bucket: &Bucket) -> Result<(), Error> {
@@ -137,6 +153,8 @@ impl<'g> Rewriter<'g> {
                 }
                 if self.graph[node].is_fused() {
                     self.moved[node] = Some(collective);
+                    let parts = self.parts.entry(node).or_default();
+                    parts.extend((parts.last() != Some(&collective)).then_some(collective));
                 }
             }
         }
@@ -171,7 +189,7 @@ impl<'g> Rewriter<'g> {
             let old = &graph[member.node];
             node.inputs.push(self.new_id(old.inputs[member.operand])?);
             for &earlier in &old.after {
-                node.after.push(self.new_id(earlier)?);
+                self.follow(&mut node, earlier)?;
             }
         }
         node.after.sort_unstable();

@@ -28,6 +28,7 @@ pub struct Settings {
     max_operands: Option<usize>,
     alignment: u64,
     keep_compute_order: bool,
+    keep_repeats: bool,
 }
 
 /// Sizes in bytes and times in microseconds.
@@ -61,7 +62,11 @@ pub fn settings() -> impl Generator<Value = Settings> {
     );
     let memory = weighted(0.7, prop_oneof![Just(1000), Just(100), 85..160u64]);
     let caps = (weighted(0.2, 0..40_000u64), weighted(0.15, 1..4usize));
-    let rest = (0..8u32, proptest::bool::weighted(0.3));
+    let rest = (
+        0..8u32,
+        proptest::bool::weighted(0.3),
+        proptest::bool::weighted(0.2),
+    );
     (links, overheads, memory, caps, rest).prop_map(|(links, overheads, memory, caps, rest)| {
         Settings {
             link: links.0,
@@ -75,6 +80,7 @@ pub fn settings() -> impl Generator<Value = Settings> {
             max_operands: caps.1,
             alignment: 1 << rest.0,
             keep_compute_order: rest.1,
+            keep_repeats: rest.2,
         }
     })
 }
@@ -103,6 +109,7 @@ impl Settings {
             max_operands: self.max_operands,
             alignment: self.alignment,
             keep_compute_order: self.keep_compute_order,
+            keep_repeats: self.keep_repeats,
             costs,
         }
     }
