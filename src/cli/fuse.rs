@@ -1,15 +1,15 @@
 //! `gradfuse fuse`: read, plan, rewrite, check, write.
 
 use std::panic::resume_unwind;
-use std::path::Path;
+use std::path::{Path, PathBuf, absolute};
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::json;
 
 use super::args::{Dump, FuseArgs};
-use super::input::{self, Input};
+use super::input::{self, Input, is_pipe};
 use super::outputs::{self, Outputs};
 use super::pending::hlo::FusedComputation;
 use super::pending::report;
@@ -27,11 +27,7 @@ use crate::{
 };
 
 pub fn run(args: &FuseArgs) -> Result<()> {
-    outputs::require_distinct(
-        [&args.output, &args.report, &args.trace, &args.save_plan]
-            .into_iter()
-            .filter_map(Option::as_deref),
-    )?;
+    refuse_overwriting(args)?;
     let strategy = args.strategy.build()?;
     let options = input::options(&args.options)?;
     let stages = Stages::new(args.timings, &args.print_after);
@@ -52,6 +48,26 @@ pub fn run(args: &FuseArgs) -> Result<()> {
     match args.strategy.fusion_rule()? {
         Some(rule) if is_forward_graph(&graph) => job.label_mirrors(&graph, rule.as_ref()),
         _ => job.fuse_graph(&graph),
+    }
+}
+
+/// No output may replace another, and only the rewritten graph may replace the input.
+fn refuse_overwriting(args: &FuseArgs) -> Result<()> {
+    let place = |path: &&PathBuf| path.canonicalize().or_else(|_| absolute(path)).ok();
+    let mut side_outputs = [&args.report, &args.trace, &args.save_plan]
+        .into_iter()
+        .flatten();
+    if let Some(path) = side_outputs
+        .clone()
+        .chain(&args.output)
+        .duplicates_by(place)
+        .next()
+    {
+        bail!("`{}` is given for two outputs", path.display());
+    }
+    match side_outputs.find(|path| !is_pipe(path) && place(path) == place(&&args.graph)) {
+        Some(path) => bail!("`{}` is the input, and would be lost", path.display()),
+        None => Ok(()),
     }
 }
 

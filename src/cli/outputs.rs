@@ -2,10 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::{Path, absolute};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use itertools::Itertools;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::input::is_pipe;
@@ -28,7 +27,9 @@ impl<'a> Outputs<'a> {
         contents: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'a,
     ) -> Result<()> {
         match path {
-            Some(path) if is_pipe(path) => self.piped = Some(Box::new(contents)),
+            Some(path) if is_pipe(path) || path == "/dev/stdout" => {
+                self.piped = Some(Box::new(contents))
+            }
             Some(path) => self.drafts.push(Draft::write(path, contents)?),
             None => {}
         }
@@ -52,14 +53,6 @@ impl<'a> Outputs<'a> {
             print(summary)?;
         }
         Ok(self.drafts.into_iter().try_for_each(Draft::commit)?)
-    }
-}
-
-/// Refuses outputs of which one would replace another.
-pub fn require_distinct<'p>(paths: impl Iterator<Item = &'p Path>) -> Result<()> {
-    match paths.duplicates_by(|path| absolute(path).ok()).next() {
-        Some(path) => bail!("`{}` is given for two outputs", path.display()),
-        None => Ok(()),
     }
 }
 
