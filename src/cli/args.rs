@@ -72,6 +72,9 @@ pub struct FuseArgs {
     /// Write a trace for Perfetto.
     #[arg(long, value_name = "OUT.json")]
     pub trace: Option<PathBuf>,
+    /// Write a small picture of the timelines.
+    #[arg(long, value_name = "OUT.svg")]
+    pub picture: Option<PathBuf>,
     /// Write the plan, to apply it later.
     #[arg(long, value_name = "OUT.json")]
     pub save_plan: Option<PathBuf>,
@@ -99,6 +102,12 @@ pub struct FuseArgs {
     pub options: OptionSettings,
     #[command(flatten)]
     pub strategy: StrategySettings,
+}
+
+impl FuseArgs {
+    pub fn wants_report(&self) -> bool {
+        self.report.is_some() || self.trace.is_some() || self.picture.is_some()
+    }
 }
 
 /// The stages that leave something to look at.

@@ -12,7 +12,6 @@ use super::args::{Dump, FuseArgs};
 use super::input::{self, Input, is_pipe};
 use super::outputs::{self, Outputs};
 use super::pending::hlo::FusedComputation;
-use super::pending::report;
 use super::stages::Stages;
 use super::summary::{self, NO_COLLECTIVES, Summary, link_lines};
 use super::tables::fusion_id_table;
@@ -22,6 +21,7 @@ use crate::formats::graph::stream_graph;
 use crate::formats::{parse_graph, parse_plan, plan_to_json};
 use crate::ir::Graph;
 use crate::mindspore::{FusionRule, is_forward_graph, label_mirrors};
+use crate::report::Report;
 use crate::{
     Error, Fused, Optimality, Options, Plan, Planner, Prediction, Strategy, check, rewrite,
 };
@@ -54,7 +54,7 @@ pub fn run(args: &FuseArgs) -> Result<()> {
 /// No output may replace another, and only the rewritten graph may replace the input.
 fn refuse_overwriting(args: &FuseArgs) -> Result<()> {
     let place = |path: &&PathBuf| path.canonicalize().or_else(|_| absolute(path)).ok();
-    let mut side_outputs = [&args.report, &args.trace, &args.save_plan]
+    let mut side_outputs = [&args.report, &args.trace, &args.picture, &args.save_plan]
         .into_iter()
         .flatten();
     if let Some(path) = side_outputs
@@ -197,7 +197,7 @@ impl Job<'_> {
                 out.write_all(fused.text.as_bytes())
             })
         })?;
-        if args.report.is_some() || args.trace.is_some() {
+        if args.wants_report() {
             let weight = |one: &FusedComputation| {
                 one.before.runs as f64 * one.fused.plan.prediction.exposed_us()
             };
@@ -242,7 +242,7 @@ impl Job<'_> {
 
     fn label_mirrors(&self, graph: &Graph, rule: &dyn FusionRule) -> Result<()> {
         let args = self.args;
-        let needs_plan = args.report.is_some() || args.trace.is_some() || args.save_plan.is_some();
+        let needs_plan = args.wants_report() || args.save_plan.is_some();
         ensure!(
             !needs_plan,
             self.input.fault(
@@ -288,15 +288,14 @@ impl Job<'_> {
         fused: &'o Fused,
     ) -> Result<()> {
         let Fused { graph: after, plan } = fused;
-        outputs.add_text(self.args.report.as_deref(), move || {
-            self.stages.run("report", || {
-                report::html(before, after, plan, &self.options)
-            })
-        })?;
-        outputs.add_text(self.args.trace.as_deref(), move || {
-            self.stages.run("trace", || {
-                report::trace(before, after, plan, &self.options)
-            })
+        let forms: [(_, _, fn(&Report<'o>) -> String); 3] = [
+            ("report", &self.args.report, Report::html),
+            ("trace", &self.args.trace, Report::trace),
+            ("picture", &self.args.picture, Report::svg),
+        ];
+        forms.into_iter().try_for_each(|(stage, path, form)| {
+            let text = move || form(&Report::new(before, after, plan, &self.options));
+            outputs.add_text(path.as_deref(), move || self.stages.run(stage, text))
         })
     }
 

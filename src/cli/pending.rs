@@ -1,4 +1,4 @@
-//! Stands in for HLO and reports until those modules exist.
+//! Stands in for HLO until that module exists.
 #![allow(dead_code)]
 pub mod hlo {
     use crate::{Fused, Options, Strategy, cost::Device, ir::Graph};
@@ -30,14 +30,5 @@ pub mod hlo {
     }
     pub fn check(_: &Module, _: &Module) -> Result<(), &'static str> {
         Err(NOT_YET)
-    }
-}
-pub mod report {
-    use crate::{Options, Plan, ir::Graph};
-    pub fn html(_: &Graph, _: &Graph, _: &Plan, _: &Options) -> String {
-        unimplemented!("reports are not written yet")
-    }
-    pub fn trace(_: &Graph, _: &Graph, _: &Plan, _: &Options) -> String {
-        unimplemented!("traces are not written yet")
     }
 }

@@ -9,7 +9,7 @@ use super::tables::{bucket_table, link_name, step_table};
 use crate::analysis::Transfers;
 use crate::compare::Outcome;
 use crate::cost::CostModel;
-use crate::formats::{Micros, Size, StrategyName, StrategySettings, printable};
+use crate::formats::{Micros, Size, StrategyName, StrategySettings, counted, graph_name, printable};
 use crate::ir::{CommKind, Fingerprint, Graph, Node};
 use crate::{Bucket, Optimality, Plan, Planner, Prediction, Refusal, mindspore};
 
@@ -195,11 +195,6 @@ pub fn title(graph: &Graph, runs: u64) -> String {
         .iter()
         .filter(|node| node.comm().is_some())
         .count();
-    let name = if graph.name().is_empty() {
-        "graph"
-    } else {
-        graph.name()
-    };
     let repeats = if runs == 1 {
         String::new()
     } else {
@@ -207,7 +202,7 @@ pub fn title(graph: &Graph, runs: u64) -> String {
     };
     format!(
         "{}: {}, {}{repeats}",
-        printable(name),
+        graph_name(graph),
         counted(graph.len(), "node"),
         counted(collectives, "collective")
     )
@@ -233,8 +228,4 @@ pub fn link_lines(costs: &CostModel, is_default: bool, estimated_times: bool) ->
         );
     }
     text
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
+use super::{printable, shorten};
 use crate::ir::VerifyError;
 
 /// Messages quote the input, which may be of any length.
@@ -75,30 +76,5 @@ impl From<io::Error> for Error {
 impl From<VerifyError> for Error {
     fn from(error: VerifyError) -> Self {
         Self::new(error)
-    }
-}
-
-/// `text` with control characters escaped, so that a terminal shows it and obeys none of it.
-pub(crate) fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() {
-            safe.extend(c.escape_default())
-        } else {
-            safe.push(c)
-        }
-    }
-    safe
-}
-
-/// [`printable`] `text`, with its middle left out if it has more than `chars` characters.
-pub(crate) fn shorten(text: &str, chars: usize) -> String {
-    let head = text.char_indices().nth(chars / 2);
-    let tail = text.char_indices().nth_back((chars / 2).saturating_sub(1));
-    match head.zip(tail) {
-        Some(((end, _), (start, _))) if end + 3 < start => {
-            printable(&format!("{}...{}", &text[..end], &text[start..]))
-        }
-        _ => printable(text),
     }
 }

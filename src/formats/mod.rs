@@ -21,9 +21,9 @@ mod schema;
 mod settings;
 pub(crate) mod text;
 mod units;
+mod words;
 
 pub use error::Error;
-pub(crate) use error::{printable, shorten};
 pub use graph::{graph_to_json, parse_graph, read_graph, write_graph};
 pub use link::{link_to_json, parse_link, read_link};
 pub use output::write_file;
@@ -32,3 +32,4 @@ pub use schema::FileKind;
 pub use settings::{LinkSource, OptionSettings, StrategyName, StrategySettings};
 pub use text::{MAX_INPUT_BYTES, decode, read_text};
 pub use units::{Bandwidth, Micros, Size};
+pub(crate) use words::{counted, graph_name, printable, shorten};
