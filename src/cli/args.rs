@@ -81,6 +81,7 @@ pub struct FuseArgs {
     /// Apply a saved plan instead of making one.
     #[arg(long, value_name = "FILE", conflicts_with_all = [
         "StrategySettings", "memory_limit", "max_bucket_bytes", "max_operands", "alignment", "keep_compute_order",
+        "keep_repeats",
     ])]
     pub plan: Option<PathBuf>,
     /// Print the summary as JSON, with every bucket and member.

@@ -9,7 +9,9 @@ use super::tables::{bucket_table, link_name, step_table};
 use crate::analysis::Transfers;
 use crate::compare::Outcome;
 use crate::cost::CostModel;
-use crate::formats::{Micros, Size, StrategyName, StrategySettings, counted, graph_name, printable};
+use crate::formats::{
+    Micros, Size, StrategyName, StrategySettings, counted, graph_name, printable,
+};
 use crate::ir::{CommKind, Fingerprint, Graph, Node};
 use crate::{Bucket, Optimality, Plan, Planner, Prediction, Refusal, mindspore};
 

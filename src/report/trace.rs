@@ -38,7 +38,10 @@ pub fn json(report: &Report<'_>) -> String {
         let track = Track { pid, tid: pid };
         let name = format!("{label}: {} (simulated)", report.title());
         events.mark(track, 'M', "process_name", 0.0, json!({ "name": name }));
-        let threads = std::array::from_fn(|at| Track { pid, tid: 10 * pid + at });
+        let threads = std::array::from_fn(|at| Track {
+            pid,
+            tid: 10 * pid + at,
+        });
         for (track, name) in threads.into_iter().zip(THREADS) {
             events.mark(track, 'M', "thread_name", 0.0, json!({ "name": name }));
         }

@@ -121,10 +121,16 @@ fn late_gradient(report: &Report<'_>) -> Option<Finding> {
     let size = Size(after.graph[input].ty.bytes());
     let alone = Micros(collective.link.curve(collective.kind).time_us(size.0));
     let ready_us = after.step.spans[input.index()].end_us;
-    let stall = after.stalls.iter().find(|stall| stall.end_us >= collective.span.end_us)?;
+    let stall = after
+        .stalls
+        .iter()
+        .find(|stall| stall.end_us >= collective.span.end_us)?;
     let hidden_us = (stall.start_us - ready_us).max(0.0);
 
-    let name = shorten(member.parameter.as_ref().unwrap_or(&member.name), MAX_NAME_CHARS);
+    let name = shorten(
+        member.parameter.as_ref().unwrap_or(&member.name),
+        MAX_NAME_CHARS,
+    );
     let sentence = format!(
         "A late gradient limits the step: that of `{name}` ({size}) takes {alone} to send, and is ready only {} before the compute runs out.",
         Micros(hidden_us)

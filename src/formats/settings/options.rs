@@ -79,6 +79,9 @@ pub struct OptionSettings {
     /// Move only collectives, for hosts that cannot follow a new order of the compute ops.
     #[cfg_attr(feature = "cli", arg(long, help_heading = "Limits"))]
     pub keep_compute_order: bool,
+    /// Send a gather again, rather than keep the result of an identical earlier one.
+    #[cfg_attr(feature = "cli", arg(long, help_heading = "Limits"))]
+    pub keep_repeats: bool,
 }
 
 impl OptionSettings {
@@ -114,6 +117,7 @@ impl OptionSettings {
             max_operands: self.max_operands,
             alignment: bytes(self.alignment).unwrap_or_else(|| Options::default().alignment),
             keep_compute_order: self.keep_compute_order,
+            keep_repeats: self.keep_repeats,
         })
     }
 }

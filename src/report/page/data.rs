@@ -54,7 +54,9 @@ pub fn json(report: &Report<'_>) -> String {
     let plan = report.plan;
     let mut curves = Curves::default();
     let grain_us = report.horizon_us() * GRAIN;
-    let [before, after] = report.sides().map(|(_, one)| side(one, grain_us, &mut curves));
+    let [before, after] = report
+        .sides()
+        .map(|(_, one)| side(one, grain_us, &mut curves));
     let mut refusals = IndexMap::<_, Vec<_>>::new();
     for refusal in &plan.refusals {
         let alike = refusals.entry(refusal.reason.to_string()).or_default();
@@ -62,7 +64,9 @@ pub fn json(report: &Report<'_>) -> String {
     }
     let members = plan.buckets.iter().map(|bucket| {
         let members = bucket.members.iter();
-        members.map(|m| (&m.name, &m.parameter, m.offset, m.bytes, m.repeats.len())).collect()
+        members
+            .map(|m| (&m.name, &m.parameter, m.offset, m.bytes, m.repeats.len()))
+            .collect()
     });
     let data = Data {
         horizon: report.horizon_us(),
@@ -88,13 +92,31 @@ fn side<'a>(side: &Timeline<'a>, grain_us: f64, curves: &mut Curves<'a>) -> Side
             points: one.link.curve(one.kind).points().into(),
         });
         let [start, end, exposed] = [one.span.start_us, one.span.end_us, one.exposed_us].map(round);
-        (start, end, &one.node.name, curve, one.bytes, one.node.inputs.len(), exposed)
+        (
+            start,
+            end,
+            &one.node.name,
+            curve,
+            one.bytes,
+            one.node.inputs.len(),
+            exposed,
+        )
     };
     let runs = side.runs(grain_us).map(|run| {
-        (round(run.span.start_us), round(run.span.end_us), &run.first.name, run.ops)
+        (
+            round(run.span.start_us),
+            round(run.span.end_us),
+            &run.first.name,
+            run.ops,
+        )
     });
-    let stalls = side.stalls.iter().map(|span| (round(span.start_us), round(span.end_us)));
-    let memory = side.memory(grain_us).map(|(time_us, bytes)| (round(time_us), bytes));
+    let stalls = side
+        .stalls
+        .iter()
+        .map(|span| (round(span.start_us), round(span.end_us)));
+    let memory = side
+        .memory(grain_us)
+        .map(|(time_us, bytes)| (round(time_us), bytes));
     Side {
         step: side.step.step_us,
         runs: runs.collect(),

@@ -32,7 +32,10 @@ pub fn html(report: &Report<'_>) -> String {
 
 fn about(report: &Report<'_>) -> String {
     let op_times = match report.plan.prediction.estimated_times {
-        true => format!("estimated for the device {}", report.options.costs.device.name),
+        true => format!(
+            "estimated for the device {}",
+            report.options.costs.device.name
+        ),
         false => "as the graph gives them".into(),
     };
     format!(
@@ -50,11 +53,31 @@ fn tiles(report: &Report<'_>) -> String {
     let (plan, before, after) = (report.plan, &report.before.step, &report.after.step);
     let limit = Size(plan.prediction.memory_limit_bytes);
     [
-        tile("Step", &Micros(after.step_us), format!("was {}", Micros(before.step_us))),
-        tile("Exposed", &Micros(after.exposed_us()), format!("was {}", Micros(before.exposed_us()))),
-        tile("Collectives", &plan.buckets.len(), format!("were {}", report.before.collectives.len())),
-        tile("Peak memory", &Size(after.peak_bytes), format!("was {}; limit: {limit}", Size(before.peak_bytes))),
-        tile("Lower bound", &Micros(plan.lower_bound_us), format!("the plan is {}", plan.optimality)),
+        tile(
+            "Step",
+            &Micros(after.step_us),
+            format!("was {}", Micros(before.step_us)),
+        ),
+        tile(
+            "Exposed",
+            &Micros(after.exposed_us()),
+            format!("was {}", Micros(before.exposed_us())),
+        ),
+        tile(
+            "Collectives",
+            &plan.buckets.len(),
+            format!("were {}", report.before.collectives.len()),
+        ),
+        tile(
+            "Peak memory",
+            &Size(after.peak_bytes),
+            format!("was {}; limit: {limit}", Size(before.peak_bytes)),
+        ),
+        tile(
+            "Lower bound",
+            &Micros(plan.lower_bound_us),
+            format!("the plan is {}", plan.optimality),
+        ),
     ]
     .concat()
 }
@@ -78,6 +101,8 @@ fn what_ifs(report: &Report<'_>, verdict: &Verdict) -> String {
         "<p class=hint>The step that auto plans after one change at a time.</p>\n\
          <table><thead><tr><th>With<th class=number>Step<th class=number>Exposed<th></thead>\n{}{}</table>",
         row("this plan", step.step_us),
-        changed.map(|one| row(&one.change.to_string(), one.step_us)).collect::<String>(),
+        changed
+            .map(|one| row(&one.change.to_string(), one.step_us))
+            .collect::<String>(),
     )
 }
