@@ -61,7 +61,8 @@ impl Options {
                 && self.max_operands.is_none_or(|cap| members <= cap))
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    /// Fails if a figure is out of range. Planning checks this by itself.
+    pub fn validate(&self) -> Result<(), Error> {
         let costs = &self.costs;
         let rules = [
             (

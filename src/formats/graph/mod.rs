@@ -13,6 +13,8 @@ use super::text::read_with;
 use crate::ir::Graph;
 
 pub use read::parse_graph;
+#[cfg(feature = "python")]
+pub(crate) use read::take_index;
 pub(super) use record::{GraphRecord, NodeRecord};
 pub(crate) use write::stream_graph;
 

@@ -249,7 +249,7 @@ fn parse_attrs(text: &str) -> Result<Attrs, String> {
 }
 
 /// A file holds a `TupleGetItem`'s index among its attrs; the IR holds it in the op.
-fn take_index(attrs: &mut Attrs) -> Result<u32, Fault> {
+pub(crate) fn take_index(attrs: &mut Attrs) -> Result<u32, Fault> {
     let index = attrs
         .integer("index")
         .and_then(|index| index.try_into().ok());
