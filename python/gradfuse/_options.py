@@ -45,6 +45,8 @@ class Options(TypedDict, total=False):
     alignment: Size | None
     keep_compute_order: bool | None
     """Move only collectives, for hosts that cannot follow a new order of the compute ops."""
+    keep_repeats: bool | None
+    """Send a gather again, rather than keep the result of an identical earlier one."""
 
     strategy: str | None
     """`auto` if absent. The keys below are the settings of other strategies."""

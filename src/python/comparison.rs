@@ -17,7 +17,7 @@ pub fn compare(
     graph: &Graph,
     options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<Comparison> {
-    let settings = Settings::parse(options)?;
+    let settings = Settings::parse(options)?.without_strategy("compare")?;
     py.detach(|| {
         let comparison = crate::compare::compare(&graph.0, &settings.options()?);
         comparison.map(Comparison).map_err(pass_error)

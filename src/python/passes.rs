@@ -57,7 +57,7 @@ pub fn simulate<'py>(
     graph: &Graph,
     options: Option<&Bound<'_, PyDict>>,
 ) -> Record<'py> {
-    let settings = Settings::parse(options)?;
+    let settings = Settings::parse(options)?.without_strategy("simulate")?;
     let simulation = py.detach(|| {
         let costs = settings.options()?.costs;
         PyResult::Ok(crate::cost::simulate(&graph.0, &costs))

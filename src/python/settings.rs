@@ -44,6 +44,15 @@ impl Settings {
         })
     }
 
+    /// For a `function` that would ignore a strategy and its settings.
+    pub fn without_strategy(self, function: &str) -> PyResult<Self> {
+        if self.strategy == StrategySettings::default() {
+            Ok(self)
+        } else {
+            Err(fail(format_args!("`{function}` takes no strategy")))
+        }
+    }
+
     pub fn strategy(&self) -> PyResult<Box<dyn Strategy>> {
         Ok(self.strategy.build()?)
     }
