@@ -18,10 +18,12 @@ from ._native import (
     GraphBuilder,
     Link,
     Plan,
+    Report,
     check,
     compare,
     fuse,
     plan,
+    report,
     simulate,
 )
 from ._options import Device, Options
@@ -37,6 +39,7 @@ from ._records import (
     Refusal,
     Simulation,
     Type,
+    Verdict,
 )
 
 __all__ = [
@@ -60,12 +63,15 @@ __all__ = [
     "Plan",
     "Prediction",
     "Refusal",
+    "Report",
     "Simulation",
     "Type",
+    "Verdict",
     "__version__",
     "check",
     "compare",
     "fuse",
     "plan",
+    "report",
     "simulate",
 ]

@@ -1,4 +1,4 @@
-"""The keywords of `plan`, `fuse`, `simulate` and `compare`."""
+"""The keywords of `plan`, `fuse`, `report`, `simulate` and `compare`."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike

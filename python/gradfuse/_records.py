@@ -135,3 +135,15 @@ class PlainSetting(NamedTuple):
     prediction: Prediction
     gives_up_us: float
     """How much longer its step is than that of the full plan."""
+
+
+class Verdict(NamedTuple):
+    """What limits a step, and what would help."""
+
+    limit: Literal[
+        "compute", "buckets", "overhead", "memory", "latency", "late-gradient", "bandwidth"
+    ]
+    sentence: str
+    """The cause with its figures."""
+    what_ifs: dict[str, float]
+    """The simulated step in microseconds after each change that can matter, like `no-latency`."""

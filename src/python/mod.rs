@@ -11,6 +11,7 @@ mod link;
 mod passes;
 mod plan;
 mod records;
+mod report;
 mod settings;
 mod text;
 mod value;
@@ -33,6 +34,8 @@ mod _native {
     use super::passes::{check, fuse, plan, simulate};
     #[pymodule_export]
     use super::plan::Plan;
+    #[pymodule_export]
+    use super::report::{Report, report};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

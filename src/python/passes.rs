@@ -13,7 +13,7 @@ use crate::analysis::AllreduceGraph;
 use crate::ir::{NodeId, Op};
 use crate::{Error, Fused, Options, Partition, Strategy};
 
-type Buckets = Vec<Vec<NodeKey>>;
+pub type Buckets = Vec<Vec<NodeKey>>;
 
 /// Plans `graph`, and leaves applying the plan to the caller.
 ///
@@ -28,7 +28,8 @@ pub fn plan(
     options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<Plan> {
     let settings = Settings::parse(options)?;
-    py.detach(|| make_plan(graph, buckets, &settings).map(Plan::from))
+    let (plan, _) = py.detach(|| make_plan(graph, buckets, &settings))?;
+    Ok(plan.into())
 }
 
 /// Plans, rewrites and checks `graph`. It takes the arguments of `plan`.
@@ -42,7 +43,7 @@ pub fn fuse<'py>(
 ) -> Record<'py> {
     let settings = Settings::parse(options)?;
     let fused = py.detach(|| {
-        let plan = make_plan(graph, buckets, &settings)?;
+        let (plan, _) = make_plan(graph, buckets, &settings)?;
         let graph = plan.apply(&graph.0).map_err(pass_error)?;
         PyResult::Ok(Fused { graph, plan })
     })?;
@@ -72,16 +73,19 @@ pub fn check(py: Python<'_>, before: &Graph, after: &Graph) -> PyResult<()> {
         .map_err(|fault| CheckError::new_err(fault.to_string()))
 }
 
-fn make_plan(
+/// The plan, and the options that it was made with.
+pub fn make_plan(
     graph: &Graph,
     buckets: Option<Buckets>,
     settings: &Settings,
-) -> PyResult<crate::Plan> {
+) -> PyResult<(crate::Plan, Options)> {
     let strategy = match buckets {
         Some(buckets) => Box::new(GivenBuckets::find(graph, &buckets)?),
         None => settings.strategy()?,
     };
-    crate::plan(&graph.0, strategy.as_ref(), &settings.options()?).map_err(pass_error)
+    let options = settings.options()?;
+    let plan = crate::plan(&graph.0, strategy.as_ref(), &options).map_err(pass_error)?;
+    Ok((plan, options))
 }
 
 /// The collectives of each bucket.

@@ -11,6 +11,7 @@ use super::plan::Plan;
 use crate::compare::{Outcome, PlainSetting};
 use crate::cost::Simulation;
 use crate::ir::{Effect, Node, NodeId, Op, Type};
+use crate::report::Verdict;
 use crate::{Bucket, Fused, Member, Operand, Prediction, Refusal};
 
 pub type Record<'py> = PyResult<Bound<'py, PyAny>>;
@@ -168,5 +169,16 @@ pub fn plain_setting<'py>(py: Python<'py>, plain: &PlainSetting) -> Record<'py> 
             prediction(py, &plain.prediction)?,
             plain.gives_up_us,
         )
+    )
+}
+
+pub fn verdict<'py>(py: Python<'py>, verdict: &Verdict) -> Record<'py> {
+    let what_ifs = PyDict::new(py);
+    for what_if in &verdict.what_ifs {
+        what_ifs.set_item(pythonize(py, &what_if.change)?, what_if.step_us)?;
+    }
+    record!(
+        py,
+        Verdict(pythonize(py, &verdict.limit)?, &verdict.sentence, what_ifs)
     )
 }

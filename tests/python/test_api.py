@@ -253,6 +253,24 @@ def test_compare_lists_strategies_and_plain_settings():
         gradfuse.compare(chain(), strategy="ddp")
 
 
+def test_a_report_is_saved_in_the_form_that_its_name_says(tmp_path):
+    report = gradfuse.report(chain(), link=SLOW)
+    assert report.plan == gradfuse.plan(chain(), link=SLOW)
+    verdict = report.verdict()
+    assert verdict.limit == "latency" and "latency" in verdict.sentence.lower()
+    assert verdict.what_ifs["no-latency"] < report.plan.prediction.step_us
+    for name, text in [
+        ("page.HTML", report.to_html()),
+        ("picture.svg", report._repr_svg_()),
+        ("trace.json", report.to_trace()),
+    ]:
+        report.save(tmp_path / name)
+        assert (tmp_path / name).read_text(encoding="utf-8") == text
+    assert json.loads(report.to_trace())["traceEvents"]
+    with pytest.raises(Error, match=r"end the name in \.html"):
+        report.save(tmp_path / "page.pdf")
+
+
 def test_a_link_gives_times():
     link = Link(4, [(3000, 40), (1000, 20)], name="lab", all_gather=[(1000, 7)])
     assert (link.name, link.ranks, link.points) == ("lab", 4, [(1000, 20), (3000, 40)])
@@ -297,7 +315,7 @@ def test_each_kind_of_failure_has_its_class(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
-@pytest.mark.parametrize("call", ["plan", "fuse", "simulate", "compare"])
+@pytest.mark.parametrize("call", ["plan", "fuse", "report", "simulate", "compare"])
 def test_a_call_lets_other_threads_run(call, tmp_path):
     # The call reads its link from a pipe that only another Python thread can fill.
     program = f"""if True:
