@@ -15,7 +15,7 @@ use super::pending::hlo::FusedComputation;
 use super::stages::Stages;
 use super::summary::{self, NO_COLLECTIVES, Summary, link_lines};
 use super::tables::fusion_id_table;
-use crate::compare::Outcome;
+use crate::compare::{self, Outcome};
 use crate::cost::simulate;
 use crate::formats::graph::stream_graph;
 use crate::formats::{parse_graph, parse_plan, plan_to_json};
@@ -277,7 +277,7 @@ impl Job<'_> {
         if self.args.quiet {
             Vec::new()
         } else {
-            summary::peers(planner, &self.args.strategy)
+            compare::peers(planner, Some(&self.args.strategy))
         }
     }
 

@@ -9,9 +9,7 @@ use super::tables::{bucket_table, link_name, step_table};
 use crate::analysis::Transfers;
 use crate::compare::Outcome;
 use crate::cost::CostModel;
-use crate::formats::{
-    Micros, Size, StrategyName, StrategySettings, counted, graph_name, printable,
-};
+use crate::formats::{Micros, Size, counted, graph_name, printable};
 use crate::ir::{CommKind, Fingerprint, Graph, Node};
 use crate::{Bucket, Optimality, Plan, Planner, Prediction, Refusal, mindspore};
 
@@ -26,17 +24,6 @@ pub struct Summary<'a> {
     pub plan: &'a Plan,
     pub peers: Vec<Outcome>,
     pub notes: Vec<String>,
-}
-
-/// How the usual rules fare, but for the one in `chosen`.
-pub fn peers(planner: &Planner<'_>, chosen: &StrategySettings) -> Vec<Outcome> {
-    let rules =
-        [StrategyName::Unfused, StrategyName::Ddp, StrategyName::Xla].map(StrategySettings::named);
-    rules
-        .iter()
-        .filter(|&rule| rule != chosen)
-        .map(|rule| Outcome::of(planner, rule))
-        .collect()
 }
 
 /// What makes the prediction of `plan` less sure, or suggests a mistake in the input.

@@ -83,6 +83,16 @@ impl Outcome {
     }
 }
 
+/// How the input fares unfused and under the default rules of DDP and XLA, but for `except`.
+pub fn peers(planner: &Planner<'_>, except: Option<&StrategySettings>) -> Vec<Outcome> {
+    let rules = [StrategyName::Unfused, StrategyName::Ddp, StrategyName::Xla];
+    let rules = rules.map(StrategySettings::named).into_iter();
+    rules
+        .filter(|rule| Some(rule) != except)
+        .map(|rule| Outcome::of(planner, &rule))
+        .collect()
+}
+
 /// Simulates every strategy on `graph`. It fails only if `auto` finds no plan.
 pub fn compare(graph: &Graph, options: &Options) -> Result<Comparison, Error> {
     let planner = Planner::new(graph, options)?;

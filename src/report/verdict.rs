@@ -92,7 +92,7 @@ fn removable_cause(report: &Report<'_>, what_ifs: &[WhatIf]) -> Option<Finding> 
         let memory_limit = Size(report.plan.prediction.memory_limit_bytes);
         let (limit, cause, remedy) = match change {
             Change::Auto => (Limit::Buckets, "The choice of buckets", change.to_string()),
-            Change::NoOverhead => (Limit::Overhead, "Overhead", change.to_string()),
+            Change::NoOverhead => (Limit::Overhead, "Overhead", "free packing and launching".into()),
             Change::NoMemoryLimit => {
                 let remedy = format!("lifting the limit of {memory_limit}");
                 (Limit::Memory, "Memory", remedy)

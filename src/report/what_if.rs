@@ -104,10 +104,10 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Auto => "the strategy auto",
-            Self::NoOverhead => "free packing and launching",
-            Self::NoMemoryLimit => "no memory limit",
-            Self::NoLatency => "no latency",
-            Self::TwiceTheBandwidth => "twice the bandwidth",
+            Self::NoOverhead => "auto and no overhead",
+            Self::NoMemoryLimit => "auto and no memory limit",
+            Self::NoLatency => "auto and no latency",
+            Self::TwiceTheBandwidth => "auto and twice the bandwidth",
         })
     }
 }

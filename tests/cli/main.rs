@@ -5,6 +5,7 @@ mod fuzz;
 mod graph_files;
 mod links;
 mod other_commands;
+mod report;
 
 use std::io::Write;
 use std::path::PathBuf;

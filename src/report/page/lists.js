@@ -30,10 +30,11 @@
   const kind = (bucket) => element("span", { class: "kind", style: `--swatch: var(--${bucket.kind})` }, bucket.kind);
   const firstToLast = ({ members }) => [...new Set([members[0], members.at(-1)])].map(label).join(" … ");
   const memberColumns = [
-    { title: "Tensor", style: "name", value: ({ name, repeats }) => name + (repeats ? ` (also serves ${counted(repeats, "repeat")})` : "") },
+    { title: "Tensor", style: "name", value: (member) => member.name },
     { title: "Parameter", style: "name", value: (member) => member.parameter ?? "" },
     { title: "Offset", value: (member) => member.offset.toLocaleString("en") },
-    { title: "Size in each segment", value: (member) => size(member.bytes) },
+    { title: "Size per segment", value: (member) => size(member.bytes) },
+    { title: "Repeats dropped", value: (member) => member.repeats || "–" },
   ];
 
   function showBuckets(around = null) {

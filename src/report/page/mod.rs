@@ -3,9 +3,11 @@
 mod data;
 
 use html_escape::encode_text;
+use itertools::Itertools;
 
 use super::{Report, Verdict};
 use crate::formats::{Micros, Size, counted, printable};
+use crate::{Planner, compare};
 
 const SCRIPT: &str = concat!(
     include_str!("common.js"),
@@ -22,7 +24,8 @@ pub fn html(report: &Report<'_>) -> String {
         about = encode_text(&about(report)),
         verdict = encode_text(&verdict.sentence),
         tiles = tiles(report),
-        what_ifs = what_ifs(report, &verdict),
+        optimality = report.plan.optimality,
+        alternatives = alternatives(report, &verdict),
         // No name can close the script element, or open a comment in it.
         data = data::json(report).replace('<', "\\u003c"),
         style = include_str!("page.css"),
@@ -76,33 +79,46 @@ fn tiles(report: &Report<'_>) -> String {
         tile(
             "Lower bound",
             &Micros(plan.lower_bound_us),
-            format!("the plan is {}", plan.optimality),
+            "no legal plan is faster".into(),
         ),
     ]
     .concat()
 }
 
-fn what_ifs(report: &Report<'_>, verdict: &Verdict) -> String {
-    if verdict.what_ifs.is_empty() {
-        return "<p>Only faster ops: communication is as good as hidden.</p>".into();
-    }
-    let step = &report.after.step;
-    let row = |label: &str, step_us: f64| {
-        let exposed_us = (step_us - step.compute_us).max(0.0);
+/// The plan's step among those of the usual rules, of each change, and the bound.
+fn alternatives(report: &Report<'_>, verdict: &Verdict) -> String {
+    let plan = report.plan;
+    let planner = Planner::new(report.before.graph, report.options);
+    let peers = planner.map_or_else(|_| Vec::new(), |planner| compare::peers(&planner, None));
+    let peers = peers.iter().filter_map(|peer| {
+        Some((
+            format!("the strategy {}", peer.strategy),
+            peer.prediction?.step_us,
+            "other",
+        ))
+    });
+    let changes = verdict
+        .what_ifs
+        .iter()
+        .map(|one| (one.change.to_string(), one.step_us, "change"));
+    let own = [
+        ("this plan".into(), report.after.step.step_us, "own"),
+        ("the lower bound".into(), plan.lower_bound_us, "other"),
+    ];
+    let rows = peers.chain(own).chain(changes).collect_vec();
+
+    let exposed_us = |step_us: f64| (step_us - report.after.step.compute_us).max(0.0);
+    let most_us = rows
+        .iter()
+        .map(|row| exposed_us(row.1))
+        .fold(f64::MIN_POSITIVE, f64::max);
+    let row = |(label, step_us, class): (String, f64, &str)| {
         format!(
-            "<tr><td>{label}<td class=number>{}<td class=number>{}<td class=bar><div style=\"width:{:.1}%\"></div>\n",
+            "<tr class={class}><td>{label}<td class=number>{}<td class=number>{}<td class=bar><div style=\"width:{:.1}%\"></div>\n",
             Micros(step_us),
-            Micros(exposed_us),
-            (100.0 * exposed_us / step.exposed_us()).min(100.0),
+            Micros(exposed_us(step_us)),
+            100.0 * exposed_us(step_us) / most_us,
         )
     };
-    let changed = verdict.what_ifs.iter();
-    format!(
-        "<p class=hint>The step that auto plans after one change at a time.</p>\n\
-         <table><thead><tr><th>With<th class=number>Step<th class=number>Exposed<th></thead>\n{}{}</table>",
-        row("this plan", step.step_us),
-        changed
-            .map(|one| row(&one.change.to_string(), one.step_us))
-            .collect::<String>(),
-    )
+    rows.into_iter().map(row).collect()
 }
