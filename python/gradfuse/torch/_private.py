@@ -6,8 +6,8 @@ still runs the eager wrapper.
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -24,6 +24,10 @@ _COMPILER_NAMES = {
     "compile_fx": "torch._inductor.compile_fx:compile_fx",
     "compile_fx_inner": "torch._inductor.compile_fx:compile_fx_inner",
     "mode_options": "torch._inductor:list_mode_options",
+    "register_lowering": "torch._inductor.lowering:register_lowering",
+    "lowering": "torch._inductor.virtualized:V",
+    "GraphLowering": "torch._inductor.graph:GraphLowering",
+    "CollectiveKernel": "torch._inductor.ir:_CollectiveKernel",
     "dynamo": "torch._dynamo:config",
     "functorch": "torch._functorch:config",
     "inductor": "torch._inductor:config",
@@ -36,6 +40,7 @@ _COMPILER_SETTINGS = {
     "inductor": "reorder_for_peak_memory",
 }
 _COMPILER_ARGUMENTS = {"aot_eager": "bw_compiler", "compile_fx": "inner_compile"}
+_LOWERING_FIELDS = ("operations", "additional_buffer_deps")
 
 
 def after_backward(callback: Callable[[], None]) -> None:
@@ -127,6 +132,9 @@ def require_compiler() -> None:
     for name, argument in _COMPILER_ARGUMENTS.items():
         if argument not in inspect.signature(_find(name)).parameters:
             raise _unsupported(f"the argument `{argument}` of {_COMPILER_NAMES[name]}")
+    for field in _LOWERING_FIELDS:
+        if field not in inspect.unwrap(_find("GraphLowering").__init__).__code__.co_names:
+            raise _unsupported(f"the field {_COMPILER_NAMES['GraphLowering']}.{field}")
 
 
 def _find(name: str) -> Any:
@@ -139,7 +147,7 @@ def _find(name: str) -> Any:
 def _unsupported(missing: str) -> RuntimeError:
     return RuntimeError(
         f"gradfuse cannot plan compiled graphs on PyTorch {torch.__version__}, which lacks "
-        f"{missing}. It is tested on PyTorch 2.16; DataParallel without compile= does not need this."
+        f"{missing}. It is tested on PyTorch 2.16; DataParallel without compile= still works."
     )
 
 
@@ -148,9 +156,37 @@ def group_named(name: str) -> torch.distributed.ProcessGroup:
     return group
 
 
-def keep_inductor_order() -> None:
-    """Stops Inductor, on this thread, from sorting a graph anew for memory."""
-    _find("inductor").reorder_for_peak_memory = False
+class Kernel(NamedTuple):
+    """One operation of a graph that Inductor has lowered, with the names of its buffers."""
+
+    name: str
+    reads: list[str]
+    writes: list[str]
+    #: It starts a collective, or waits for one.
+    communicates: bool
+
+
+def order_kernels_at(
+    marker: Callable[[], None],
+    dependencies: Callable[[Iterable[Kernel]], Iterable[tuple[str, str]]],
+) -> None:
+    """Where Inductor meets `marker`, makes each kernel follow the buffers it is paired with."""
+
+    def lower() -> None:
+        graph, collective = _find("lowering").graph, _find("CollectiveKernel")
+        kernels = (
+            Kernel(
+                operation.get_operation_name(),
+                [read.name for read in operation.get_reads()],
+                [buffer.get_name() for buffer in operation.get_outputs()],
+                isinstance(operation, collective),
+            )
+            for operation in graph.operations
+        )
+        for kernel, buffer in dependencies(kernels):
+            graph.additional_buffer_deps[kernel].add(buffer)
+
+    _find("register_lowering")(marker, type_promotion_kind=None)(lower)
 
 
 def forbid_eager_fallback() -> None:

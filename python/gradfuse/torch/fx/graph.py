@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -48,6 +48,7 @@ WAIT = COLLECTIVES.wait_tensor.default
 _COMPUTE_NAMESPACES = {"aten", "prims", "inductor", "mkl", "mkldnn", "onednn", "quantized"}
 # The planner counts these by itself, and much faster.
 _MATRIX_PRODUCTS = {"aten.mm", "aten.addmm", "aten.bmm", "aten.baddbmm"}
+_SIZES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Collective(NamedTuple):
@@ -85,6 +86,7 @@ def translate(
     loss: fx.Node | None = None,
     times_us: Mapping[fx.Node, float] | None = None,
     fuse_collectives: bool = True,
+    pure_ops: Collection[object] = (),
 ) -> Translation:
     """Translates a graph whose nodes carry `meta["val"]`.
 
@@ -93,8 +95,9 @@ def translate(
         gradients: by parameter name, nodes that get an all-reduce the FX graph does not hold.
         times_us: measured op times. Without them the planner estimates from shapes.
         fuse_collectives: False makes the graph's own collectives barriers.
+        pure_ops: custom ops that neither communicate nor mutate, and so are no barriers.
     """
-    translator = _Translator(name, times_us or {}, fuse_collectives)
+    translator = _Translator(name, times_us or {}, fuse_collectives, pure_ops)
     translator.add_placeholders(graph.find_nodes(op="placeholder"), parameters or {})
     owners = defaultdict(list)
     for parameter, gradient in (gradients or {}).items():
@@ -135,14 +138,19 @@ class _Traits(NamedTuple):
     count_flops: Callable[..., int] | None = None
 
 
-def _traits(node: fx.Node) -> _Traits:
+def _traits(node: fx.Node, pure_ops: Collection[object]) -> _Traits:
     """Only an op that is known to do nothing but compute may move."""
     target: Any = node.target
     packet = getattr(target, "overloadpacket", target)
     name = str(packet) if packet is not target else getattr(target, "__name__", str(target))
-    is_compute = getattr(target, "namespace", None) in _COMPUTE_NAMESPACES or packet in flop_registry
-    is_size_arithmetic = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
-    if node.is_impure(impure_random=False) or not (is_compute or is_size_arithmetic):
+    only_computes = (
+        getattr(target, "namespace", None) in _COMPUTE_NAMESPACES
+        or packet in flop_registry
+        or target in pure_ops
+        or packet in pure_ops
+        or (packet is target and isinstance(node.meta.get("val"), _SIZES))
+    )
+    if node.is_impure(impure_random=False) or not only_computes:
         return _Traits(name, False, True)
     is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
     is_view = getattr(target, "is_view", False) or name == "aten._unsafe_view"
@@ -158,24 +166,33 @@ def _flops(node: fx.Node, count: Callable[..., int]) -> int:
 def _as_collective(node: fx.Node) -> Collective | None:
     """None for the forms that stay as they are, such as one waited for outside the graph."""
     op, names = _FUSIBLE[node.target]
-    waits = list(node.users)
-    if node.kwargs or len(node.args) != 1 + len(names) or len(node.all_input_nodes) != 1:
+    source, *settings = [value for value in node.args if value is not None]
+    wait = next(iter(node.users), node)
+    if len(node.users) != 1 or wait.target is not WAIT or not isinstance(source, fx.Node):
         return None
-    if len(waits) != 1 or waits[0].target is not WAIT:
+    if len(settings) != len(names) or any(value is not None for value in node.kwargs.values()):
         return None
-    attrs: dict[str, Any] = dict(zip(names, node.args[1:], strict=True))
-    sent, result = node.all_input_nodes[0].meta["val"], node.meta["val"]
+    if not all(isinstance(value, str | int) for value in settings):
+        return None
+    attrs: dict[str, Any] = dict(zip(names, settings, strict=True))
+    sent, result = source.meta["val"], node.meta["val"]
     if sent.dim() != result.dim() or sent.dtype not in _DTYPES:
         return None
     if op == "ReduceScatter" and optimization_hint(sent.shape[0]) % attrs["ranks"]:
         return None
     # Offsets in a buffer are fixed when compiling, so a tensor of changing size travels alone.
     attrs["key"] = sent.device.type if isinstance(sent.numel(), int) else node.name
-    return Collective(node, waits[0], op, type_of(result), attrs)
+    return Collective(node, wait, op, type_of(result), attrs)
 
 
 class _Translator:
-    def __init__(self, name: str, times_us: Mapping[fx.Node, float], fuse_collectives: bool):
+    def __init__(
+        self,
+        name: str,
+        times_us: Mapping[fx.Node, float],
+        fuse_collectives: bool,
+        pure_ops: Collection[object],
+    ) -> None:
         self.builder = GraphBuilder(name)
         self.positions: dict[fx.Node, int] = {}
         self.ops: dict[int, fx.Node] = {}
@@ -183,16 +200,19 @@ class _Translator:
         self.barriers: set[int] = set()
         self._times_us = times_us
         self._fuse_collectives = fuse_collectives
+        self._pure_ops = pure_ops
         self._traits: dict[object, _Traits] = {}
         self._since_barrier: list[int] = []
 
     def add_placeholders(self, nodes: list[fx.Node], parameters: Mapping[fx.Node, str]) -> None:
         # A backward graph frees each activation after its last use, while an Input lives on.
-        # So activations become results of ops, held at the start by a barrier.
+        # So activations become constants, held at the start by a barrier.
         is_backward = any(node.name.startswith("tangents") for node in nodes)
         saved = [node for node in nodes if is_backward and not node.name.startswith("primals")]
         for node in saved:
-            self._place(node, node.name, "saved", effect=node is saved[-1])
+            self._place(node, node.name, "Constant")
+        if saved:
+            self.builder.add(".start", "Start", [], effect=True)
         for node in nodes:
             if node in parameters:
                 self._place(node, parameters[node], "Parameter")
@@ -220,8 +240,8 @@ class _Translator:
         type_, inputs = type_of(gradient.meta["val"]), [self.positions[gradient]]
         return self.builder.add(f"{parameter}.grad", "AllReduce", type_, inputs, attrs=attrs)
 
-    def _place(self, node: fx.Node, name: str, op: str, effect: bool = False) -> int:
-        position = self.builder.add(name, op, type_of(node.meta.get("val")), effect=effect)
+    def _place(self, node: fx.Node, name: str, op: str) -> int:
+        position = self.builder.add(name, op, type_of(node.meta.get("val")))
         self.positions[node] = position
         return position
 
@@ -243,7 +263,7 @@ class _Translator:
     def _add_op(self, node: fx.Node, inputs: list[int]) -> int:
         traits = self._traits.get(node.target)
         if traits is None:
-            traits = _traits(node)
+            traits = _traits(node, self._pure_ops)
             # What a Python function or a higher-order op does depends on its arguments.
             if hasattr(node.target, "overloadpacket"):
                 self._traits[node.target] = traits
