@@ -6,10 +6,10 @@ use serde_json::json;
 use super::args::CheckArgs;
 use super::input::Input;
 use super::outputs::{print, print_json};
-use super::pending::hlo;
 use super::stages::Stages;
 use crate::check;
 use crate::formats::{parse_graph, printable};
+use crate::hlo;
 
 pub fn run(args: &CheckArgs) -> Result<()> {
     let (before, after) = (Input::read(&args.before)?, Input::read(&args.after)?);

@@ -11,14 +11,14 @@ use serde_json::json;
 use super::args::{Dump, FuseArgs};
 use super::input::{self, Input, is_pipe};
 use super::outputs::{self, Outputs};
-use super::pending::hlo::FusedComputation;
 use super::stages::Stages;
-use super::summary::{self, NO_COLLECTIVES, Summary, link_lines};
+use super::summary::{self, NO_COLLECTIVES, Summary, link_lines, note_lines};
 use super::tables::fusion_id_table;
 use crate::compare::{self, Outcome};
 use crate::cost::simulate;
 use crate::formats::graph::stream_graph;
 use crate::formats::{parse_graph, parse_plan, plan_to_json};
+use crate::hlo::FusedComputation;
 use crate::ir::Graph;
 use crate::mindspore::{FusionRule, is_forward_graph, label_mirrors};
 use crate::report::Report;
@@ -115,6 +115,7 @@ impl Job<'_> {
                 peers,
                 notes,
             }],
+            &[],
         )
     }
 
@@ -219,7 +220,7 @@ impl Job<'_> {
                 &fused.computations[worst].fused,
             )?;
         }
-        self.finish(outputs, &summaries)
+        self.finish(outputs, &summaries, &fused.notes)
     }
 
     fn summarize<'f>(&self, computation: &'f FusedComputation) -> Result<Summary<'f>> {
@@ -299,7 +300,12 @@ impl Job<'_> {
         })
     }
 
-    fn finish(&self, outputs: Outputs<'_>, summaries: &[Summary<'_>]) -> Result<()> {
+    fn finish(
+        &self,
+        outputs: Outputs<'_>,
+        summaries: &[Summary<'_>],
+        notes: &[String],
+    ) -> Result<()> {
         let costs = &self.options.costs;
         let estimated = self.input.is_hlo
             || summaries
@@ -308,14 +314,15 @@ impl Job<'_> {
         let summary = if self.args.json {
             let graphs = summaries.iter().map(Summary::record).collect_vec();
             outputs::json(
-                &json!({"link": costs.link.name, "device": estimated.then_some(costs.device.name), "graphs": graphs}),
+                &json!({"link": costs.link.name, "device": estimated.then_some(costs.device.name), "graphs": graphs, "notes": notes}),
             )?
         } else if summaries.is_empty() {
-            NO_COLLECTIVES.into()
+            format!("{NO_COLLECTIVES}{}", note_lines(notes))
         } else {
             let sections = summaries.iter().map(|summary| summary.text(self.args.all));
             link_lines(costs, self.args.options.link.is_none(), estimated)
                 + &sections.collect::<String>()
+                + &note_lines(notes)
         };
         self.commit(outputs, &summary)
     }

@@ -1,16 +1,17 @@
 //! The command's inputs: files or stdin, graph files or HLO.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
 use anyhow::{Error, Result, anyhow, ensure};
 
-use super::pending::hlo::{Computation, Module};
 use crate::Options;
 use crate::cost::{Device, Link};
 use crate::formats::text::read_stream;
 use crate::formats::{self, LinkSource, OptionSettings, json};
+use crate::hlo::{self, Computation, Module};
 
 /// The text of one input, and its name in messages.
 pub struct Input {
@@ -30,11 +31,18 @@ impl Input {
             false => (path.display().to_string(), formats::read_text(path)?),
         };
         ensure!(!text.trim_start().is_empty(), "{name}: it is empty");
-        Ok(Self {
+        let mut input = Self {
             is_hlo: !json::is_object(&text),
             name,
             text,
-        })
+        };
+        if input.is_hlo
+            && let Cow::Owned(module) =
+                hlo::from_log(&input.text).map_err(|error| input.fault(error))?
+        {
+            input.text = module;
+        }
+        Ok(input)
     }
 
     pub fn parse<T>(&self, parser: impl FnOnce(&str) -> Result<T, formats::Error>) -> Result<T> {

@@ -6,7 +6,6 @@ mod compare;
 mod fuse;
 mod input;
 mod outputs;
-mod pending;
 mod show;
 mod stages;
 mod summary;

@@ -138,12 +138,7 @@ impl Summary<'_> {
                 plan.refusals.len() - shown
             );
         }
-        text.extend(
-            self.notes
-                .iter()
-                .map(|note| format!("note: {}\n", printable(note))),
-        );
-        text
+        text + &note_lines(&self.notes)
     }
 
     pub fn record(&self) -> impl Serialize {
@@ -176,6 +171,13 @@ impl Summary<'_> {
             buckets: &plan.buckets,
         }
     }
+}
+
+pub fn note_lines(notes: &[String]) -> String {
+    notes
+        .iter()
+        .map(|note| format!("note: {}\n", printable(note)))
+        .collect()
 }
 
 pub fn title(graph: &Graph, runs: u64) -> String {
