@@ -29,11 +29,10 @@ pub struct Dot<'g>(pub &'g Graph);
 impl Display for Dot<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let graph = self.0;
-        writeln!(
-            f,
-            "digraph {{\n  label={}\n  node [shape=box]",
-            label([Word(graph.name())])
-        )?;
+        writeln!(f, "digraph {{\n  node [shape=box]")?;
+        if !graph.name().is_empty() {
+            writeln!(f, "  label={}", label([Word(graph.name())]))?;
+        }
         for (id, node) in graph.iter() {
             let at = id.index();
             writeln!(

@@ -1,14 +1,16 @@
 //! Reads graphs in the notation of the text dump, so a failure's printout is its regression test.
 //!
 //! For brevity `;` also ends a line, and a type may be left out: it is then the first input's, or
-//! the tuple of them all for communication, or `f32[256]` if there are no inputs.
+//! the tuple of them all for communication, or `f32[256]` if there are no inputs. A line that
+//! starts with `#` is a comment.
 
 use gradfuse_passes::ir::{Effect, Graph, Header, Node, NodeId, Op, Type, Value};
 use rustc_hash::FxHashMap;
 
 pub fn graph(text: &str) -> Graph {
     let mut reader = Reader::default();
-    for line in text.split(['\n', ';']).map(str::trim) {
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    for line in lines.flat_map(|line| line.split(';')).map(str::trim) {
         match line.split_once(' ') {
             None | Some(("graph", _)) => {}
             Some(("return", names)) => reader.header.outputs = reader.ids(names),
