@@ -6,51 +6,37 @@
 
 mod network;
 mod strategies;
+mod training;
 
 use std::error::Error;
 
 use gradfuse::fuse;
 use gradfuse::runtime::Executor;
 use network::{Exchange, Job};
+use training::train;
 
 const STEPS: usize = 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let alone = Job {
-        exchange: Exchange::AllReduce,
-        ranks: 1,
-    };
-    let reference = alone.train(Executor::new(&alone.graph(), 1)?, STEPS)?;
-    println!(
-        "one process: loss {:.4} -> {:.4}",
-        reference.losses[0],
-        reference.losses[STEPS - 1]
-    );
+    let alone = train(Job::ALONE, Executor::new(&Job::ALONE.graph(), 1)?, STEPS)?;
+    let (first, last) = (alone.losses[0], alone.losses[STEPS - 1]);
+    println!("one process: loss {first:.4} -> {last:.4}");
 
     for exchange in [Exchange::AllReduce, Exchange::Sharded, Exchange::Server] {
         let job = Job { exchange, ranks: 3 };
         let graph = job.graph();
-        let unfused = job.train(Executor::new(&graph, job.ranks)?, STEPS)?;
-        let (loss, gap) = (unfused.losses[STEPS - 1], unfused.distance(&reference));
-        println!(
-            "\n{exchange:?} on {} ranks: loss {loss:.4}, within {gap:.0e} of one process",
-            job.ranks
-        );
+        let unfused = train(job, Executor::new(&graph, job.ranks)?, STEPS)?;
+        let (loss, gap) = (unfused.losses[STEPS - 1], unfused.distance(&alone));
+        println!("\n{exchange:?}: loss {loss:.4}, within {gap:.0e} of one process");
 
         for strategy in strategies::all() {
             let fused = fuse(&graph, &*strategy, &strategies::options())?;
-            if job
-                .train(Executor::fused(&fused, job.ranks)?, STEPS)?
-                .bits()
-                != unfused.bits()
-            {
-                return Err(format!("{} changed the result", strategy.name()).into());
+            let outcome = train(job, Executor::fused(&fused, job.ranks)?, STEPS)?;
+            let (name, count) = (strategy.name(), fused.plan.buckets.len());
+            if outcome.bits() != unfused.bits() {
+                return Err(format!("{name} changed the result").into());
             }
-            println!(
-                "  {:<14}{:>3} collectives, the same bits",
-                strategy.name(),
-                fused.plan.buckets.len()
-            );
+            println!("  {name:<14} the same bits, collectives: {count}");
         }
     }
     Ok(())

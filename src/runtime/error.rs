@@ -98,6 +98,14 @@ pub(super) fn check_length(what: &'static str, expected: usize, found: usize) ->
     }
 }
 
+pub(super) fn check_some(name: &'static str, count: usize) -> Result<(), Error> {
+    let (value, rule) = (0.0, "at least 1");
+    match count {
+        0 => Err(Error::Setting { name, value, rule }),
+        _ => Ok(()),
+    }
+}
+
 /// `length` copies of `value`, or an error where `vec!` would end the process.
 pub(super) fn try_filled<T: Clone>(
     what: &'static str,

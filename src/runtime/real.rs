@@ -44,9 +44,32 @@ pub(super) fn add<T: Real>(sums: &mut [T], terms: &[T]) {
     }
 }
 
+#[inline(always)]
 pub(super) fn divide<T: Real>(values: &mut [T], count: usize) {
     let count = T::of(count as f64);
-    vectorized!(for value in values {
+    for value in values {
         *value = *value / count;
-    });
+    }
 }
+
+/// Asks the cache for the start of `values`. The hardware follows a longer row by itself.
+#[inline(always)]
+pub(super) fn prefetch<T>(values: &[T]) {
+    const LINE_BYTES: usize = 64;
+    const MOST_LINES: usize = 8;
+    let lines = values.iter().step_by(LINE_BYTES / size_of::<T>());
+    for value in lines.take(MOST_LINES).chain(values.last()) {
+        prefetch_line(value);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn prefetch_line<T>(value: &T) {
+    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(value).cast());
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn prefetch_line<T>(_: &T) {}

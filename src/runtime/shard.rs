@@ -6,7 +6,8 @@ use std::time::Duration;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::error::{Error, check_length, try_filled};
+use super::error::{Error, check_length, check_some, try_filled};
+use super::reduce::local_row;
 use super::{FedAvg, Optimizer, OptimizerState, Phase, Push, Table};
 
 /// A parameter server's shard: push, aggregate, update, pull, round after round.
@@ -77,13 +78,7 @@ impl Shard {
 
     /// An empty shard for workers numbered `0..workers`.
     pub fn new(workers: usize) -> Result<Self, Error> {
-        if workers == 0 {
-            return Err(Error::Setting {
-                name: "workers",
-                value: 0.0,
-                rule: "at least 1",
-            });
-        }
+        check_some("workers", workers)?;
         Ok(Self {
             workers,
             timeout: Self::DEFAULT_TIMEOUT,
@@ -130,6 +125,15 @@ impl Shard {
             .get(name)
             .map(|held| &held.table)
             .ok_or_else(|| about(name, Error::NotHeld))
+    }
+
+    /// The settings of a parameter's next update, Adam's powers included. To follow a schedule, a
+    /// worker that has pulled changes these and pushes them with its gradient.
+    pub fn optimizer(&self, name: &str) -> Result<Optimizer, Error> {
+        self.with(name, 0, |held| {
+            let mut live = held.live.lock().expect(POISONED);
+            Ok(live.rule.optimizer()?.optimizer())
+        })
     }
 
     /// Takes a worker's gradient. Returns [`Phase::Done`] if that ended the round.
@@ -184,23 +188,13 @@ impl Shard {
         out: &mut [f32],
     ) -> Result<(), Error> {
         self.with(name, worker, |held| {
-            let Table {
-                rows,
-                width,
-                out_of_range,
-            } = &held.table;
-            check_length(
-                "the output",
-                indices.len().saturating_mul(*width),
-                out.len(),
-            )?;
-            out_of_range.check(indices, rows)?;
+            let (table, width) = (&held.table, held.table.width);
+            check_length("the output", indices.len().saturating_mul(width), out.len())?;
+            table.out_of_range.check(indices, &table.rows)?;
             let mut live = held.wait(worker, self.timeout)?;
-            for (&index, out) in indices.iter().zip(out.chunks_exact_mut(*width)) {
-                match usize::try_from(index).ok().filter(|row| rows.contains(row)) {
-                    Some(row) => {
-                        out.copy_from_slice(&live.weight[(row - rows.start) * width..][..*width])
-                    }
+            for (&index, out) in indices.iter().zip(out.chunks_exact_mut(width)) {
+                match local_row(index, &table.rows) {
+                    Some(row) => out.copy_from_slice(&live.weight[row * width..][..width]),
                     None => out.fill(0.0),
                 }
             }

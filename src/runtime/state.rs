@@ -86,10 +86,8 @@ impl OptimizerState {
             Optimizer::Ftrl(ftrl) => [filled(ftrl.initial_accum)?, filled(0.0)?],
         };
         let mean = if optimizer.kind().is_sparse() {
-            Mean::Sparse(
-                SparseMean::new(table.rows.clone(), table.width, workers, table.out_of_range)?
-                    .into(),
-            )
+            let (rows, width) = (table.rows.clone(), table.width);
+            Mean::Sparse(SparseMean::new(rows, width, workers, table.out_of_range)?.into())
         } else {
             Mean::Dense(DenseMean::new(table.length(), workers)?)
         };
@@ -150,13 +148,8 @@ impl OptimizerState {
         lengths: &[usize],
     ) -> Result<Phase, Error> {
         let mut indices = std::mem::take(&mut self.decoded_indices);
-        let push = Push::decode(
-            self.optimizer(),
-            self.table.width,
-            values,
-            lengths,
-            &mut indices,
-        );
+        let (optimizer, width) = (self.optimizer(), self.table.width);
+        let push = Push::decode(optimizer, width, values, lengths, &mut indices);
         let phase = push.and_then(|push| self.push(worker, push));
         self.decoded_indices = indices;
         phase
@@ -171,20 +164,13 @@ impl OptimizerState {
         match (&mut optimizer, &self.mean) {
             (Optimizer::Sgd(sgd), Mean::Dense(mean)) => {
                 let grad = mean.finished_mean()?;
-                let starts = sgd.momentum > 0.0 && first.is_empty();
-                if starts {
-                    first.resize(weight.len(), 0.0);
-                }
-                sgd.step(
-                    weight,
-                    first,
-                    if starts {
-                        FirstStep::Yes
-                    } else {
-                        FirstStep::No
-                    },
-                    grad,
-                )?;
+                let starts = if sgd.momentum > 0.0 && first.is_empty() {
+                    *first = try_filled("the optimizer's state", 0.0, weight.len())?;
+                    FirstStep::Yes
+                } else {
+                    FirstStep::No
+                };
+                sgd.step(weight, first, starts, grad)?;
             }
             (Optimizer::Momentum(rule), Mean::Dense(mean)) => {
                 rule.step(weight, first, mean.finished_mean()?)?

@@ -96,8 +96,9 @@ fn a_sparse_mean_divides_by_all_senders_in_any_order_of_arrival() {
             assert!(mean.add(sender, sparse(&[10], &[9.0], 1)).is_err());
         }
         assert_eq!(mean.index_count(), 4);
+        let mean_rows = mean.mean().unwrap();
         assert_eq!(
-            mean.mean().unwrap().clone().into_parts(),
+            (mean_rows.rows().collect_vec(), mean_rows.to_vec()),
             (vec![1, 2], vec![0.25, 1.5])
         );
         mean.reset();

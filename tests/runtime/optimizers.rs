@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use gradfuse::runtime::{
-    Adam, Error, FirstStep, Ftrl, Momentum, Operand, Optimizer, OptimizerKind, Reduced, Reducer,
-    Sgd, Slot, Table,
+    Adam, Error, FirstStep, Ftrl, Momentum, Operand, Optimizer, OptimizerKind, Reducer, Sgd, Slot,
+    Table,
 };
-use gradfuse::server::OutOfRange;
+use gradfuse::server::{OutOfRange, SparseGradient};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -167,57 +168,61 @@ fn momentum_honours_nesterov_and_the_gradient_scale() {
     assert_eq!((weight, accum), ([10.0 - (4.0 + 6.0 * 0.5) * 0.25], [6.0]));
 }
 
-fn reduced(indices: &[i64], values: &[f32]) -> Reduced<f32> {
-    Reducer::default()
-        .reduce(sparse(indices, values, 1), 0..3, OutOfRange::Refuse)
-        .unwrap()
-        .clone()
+fn adam(lazy: bool, nesterov: bool) -> Optimizer {
+    Optimizer::Adam(Adam {
+        lazy,
+        nesterov,
+        ..Adam::new(0.1)
+    })
+}
+
+/// Three rows of a weight and of its state, after a sparse optimizer's step.
+fn stepped(optimizer: Optimizer, gradient: SparseGradient<f32>) -> [Vec<f32>; 3] {
+    let mut state = [1.0, 0.5, 0.25].map(|value| vec![value; 3 * gradient.width()]);
+    let ([weight, first, second], mut reducer) = (&mut state, Reducer::default());
+    let grad = reducer.reduce(gradient, 0..3, OutOfRange::Refuse).unwrap();
+    match optimizer {
+        Optimizer::Adam(adam) => adam.step(weight, first, second, grad).unwrap(),
+        Optimizer::Ftrl(ftrl) => ftrl.step(weight, first, second, grad).unwrap(),
+        _ => panic!("{optimizer:?} is dense"),
+    }
+    state
 }
 
 #[test]
 fn adam_moves_an_untouched_row_as_if_its_gradient_were_zero() {
     for nesterov in [false, true] {
-        let after = |grad: Reduced<f32>| {
-            let mut state = [[1.0; 3], [0.5; 3], [0.25; 3]];
-            let [weight, m, v] = &mut state;
-            Adam {
-                nesterov,
-                ..Adam::new(0.1)
-            }
-            .step(weight, m, v, &grad)
-            .unwrap();
-            state
-        };
-        assert_eq!(
-            after(reduced(&[1], &[2.0])),
-            after(reduced(&[0, 1, 2], &[0.0, 2.0, 0.0]))
-        );
-        assert_eq!(
-            after(reduced(&[], &[])),
-            after(reduced(&[0, 1, 2], &[0.0; 3]))
-        );
-        assert!(
-            after(reduced(&[], &[]))[0]
-                .iter()
-                .all(|&weight| weight < 1.0)
-        );
+        let after = |rows, values| stepped(adam(false, nesterov), sparse(rows, values, 1));
+        assert_eq!(after(&[1], &[2.0]), after(&[0, 1, 2], &[0.0, 2.0, 0.0]));
+        assert_eq!(after(&[], &[]), after(&[0, 1, 2], &[0.0; 3]));
+        assert!(after(&[], &[])[0].iter().all(|&weight| weight < 1.0));
     }
 }
 
 #[test]
 fn an_empty_gradient_leaves_lazy_adam_and_ftrl_alone() {
-    let mut state = [[1.0; 3]; 3];
-    let [weight, first, second] = &mut state;
-    Adam {
-        lazy: true,
-        ..Adam::new(0.1)
+    for optimizer in [adam(true, false), Optimizer::Ftrl(Ftrl::new(0.1))] {
+        let state = stepped(optimizer, sparse(&[], &[], 1));
+        assert_eq!(state, [[1.0; 3], [0.5; 3], [0.25; 3]]);
     }
-    .step(weight, first, second, &reduced(&[], &[]))
-    .unwrap();
-    Ftrl::new(0.1)
-        .step(weight, first, second, &reduced(&[], &[]))
-        .unwrap();
-    assert_eq!(state, [[1.0; 3]; 3]);
+}
+
+#[test]
+fn wide_rows_get_the_bits_of_single_columns() {
+    const WIDTH: usize = 601;
+    let rows = [2, 0, 2, 2, 0, 0, 2, 2, 2, 0, 2];
+    let values = (0..rows.len() * WIDTH)
+        .map(|i| (i as f32).sin())
+        .collect_vec();
+    let column = |values: &[f32], at| values.iter().copied().skip(at).step_by(WIDTH).collect_vec();
+    let ftrl = Optimizer::Ftrl(Ftrl::new(0.1));
+    for optimizer in [adam(false, true), adam(true, false), ftrl] {
+        let wide = stepped(optimizer, sparse(&rows, &values, WIDTH));
+        for at in 0..WIDTH {
+            let narrow = stepped(optimizer, sparse(&rows, &column(&values, at), 1));
+            assert_eq!(wide.each_ref().map(|table| column(table, at)), narrow);
+        }
+    }
 }
 
 #[test]
@@ -279,13 +284,13 @@ fn bad_settings_are_refused_by_name() {
 #[test]
 fn a_wrong_length_changes_nothing() {
     let [mut weight, mut first] = [[1.0; 3]; 2];
-    let (sgd, grad) = (
-        Sgd {
-            momentum: 0.9,
-            ..Sgd::new(0.1)
-        },
-        reduced(&[0], &[1.0]),
-    );
+    let sgd = Sgd {
+        momentum: 0.9,
+        ..Sgd::new(0.1)
+    };
+    let mut reducer = Reducer::default();
+    let grad = reducer.reduce(sparse(&[0], &[1.0], 1), 0..3, OutOfRange::Refuse);
+    let grad = grad.unwrap();
     let errors = [
         sgd.step(
             &mut weight,
@@ -294,8 +299,8 @@ fn a_wrong_length_changes_nothing() {
             &[1.0; 3],
         ),
         Momentum::new(0.1, 0.9).step(&mut weight, &mut first, &[1.0]),
-        Adam::new(0.1).step(&mut weight, &mut first, &mut [0.0], &grad),
-        Ftrl::new(0.1).step(&mut weight, &mut first, &mut [0.0], &grad),
+        Adam::new(0.1).step(&mut weight, &mut first, &mut [0.0], grad),
+        Ftrl::new(0.1).step(&mut weight, &mut first, &mut [0.0], grad),
     ];
     let expected = ["stat", "grad", "v", "linear"].map(|what| {
         Err(Error::Length {

@@ -2,9 +2,9 @@
 
 use gradfuse::ir::{Effect, Graph, GraphBuilder, NodeBuilder, NodeId, Op, Type};
 use gradfuse::partition::{Auto, Fewest};
-use gradfuse::runtime::{Executor, Optimizer, Sgd, Shard, Table};
-use gradfuse::{Fused, Options, Reason, Strategy, fuse};
-use itertools::Itertools;
+use gradfuse::runtime::{Error, Executor, Optimizer, Sgd, Shard, Table};
+use gradfuse::{Fused, Options, Reason, Strategy, check, fuse};
+use itertools::{Itertools, iproduct};
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -150,6 +150,73 @@ fn a_dependency_an_ordering_edge_or_a_barrier_keeps_two_apart() {
     }
 }
 
+#[test]
+fn pulls_into_their_parameters_are_ordered_by_their_edges() {
+    let mut b = GraphBuilder::new("in place");
+    let x = b.input("x", "f32[2]").id();
+    for name in ["w0", "w1", "w2"] {
+        let weight = b.parameter(name, "f32[2]").id();
+        let mut read = |when, after| {
+            let sum = b.op(format!("{name}.{when}"), "Add", &[weight, x], "f32[2]");
+            let sum = sum.time_us(5.0).after(after).output().id();
+            let pull = b.op(
+                format!("{name}.{when}.pull"),
+                "PullWeight",
+                &[weight],
+                Type::unit(),
+            );
+            pull.attr("name", name).after(sum).id()
+        };
+        let pull = read("old", x);
+        read("new", pull);
+    }
+    let graph = b.finish().unwrap();
+    let expected = outputs(&graph, Executor::new(&graph, 2).unwrap(), 1).unwrap();
+    assert_eq!(expected, [3.0, 4.0, 3.0, 13.0, 3.0, 103.0]);
+    for strategy in [&Fewest as &dyn Strategy, &Auto] {
+        let fused = fuse(&graph, strategy, &unlimited()).unwrap();
+        assert!(fused.plan.buckets.len() < 6);
+        let got = outputs(&fused.graph, Executor::fused(&fused, 2).unwrap(), 1);
+        assert_eq!(got.unwrap(), expected);
+    }
+}
+
+#[test]
+fn the_checker_refuses_crossed_names_and_indices() {
+    let graph = step(&["f32[4]"; 2]);
+    let fused = fuse(&graph, &Fewest, &unlimited()).unwrap().graph;
+    for (id, list) in iproduct!(["bucket.0", "bucket.1"], ["names", "indices"]) {
+        let mut nodes = fused.nodes().to_vec();
+        let attrs = &mut nodes[fused.find(id).unwrap().index()].attrs;
+        let mut crossed = attrs.get(list).unwrap().clone();
+        crossed.as_array_mut().unwrap().reverse();
+        attrs.set(list, crossed);
+        let broken = Graph::new(nodes, fused.header().clone()).unwrap();
+        assert!(check(&graph, &broken).is_err(), "the {list} of {id}");
+    }
+}
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_command_fuses_pushes_and_pulls() {
+    let folder = tempfile::tempdir().unwrap();
+    let ops = |flags: &[&str]| {
+        let out = folder.path().join("fused.json");
+        let mut command = assert_cmd::Command::new(env!("CARGO_BIN_EXE_gradfuse"));
+        command.args(["fuse", "fixtures/graphs/parameter-server.json"]);
+        command.args(flags).arg("-o").arg(&out).assert().success();
+        let graph = gradfuse::formats::read_graph(out).unwrap();
+        let ops = graph.nodes().iter().filter(|node| node.comm().is_some());
+        ops.map(|node| node.op_name()).join(" ")
+    };
+    assert_eq!(ops(&[]), "FusedPullWeight FusedPushWeight");
+    assert_eq!(ops(&["--max-bucket-bytes", "4160"]), ops(&[]));
+    assert_eq!(
+        ops(&["--max-bucket-bytes", "4159"]),
+        "PullWeight PullWeight PushWeight PushWeight"
+    );
+}
+
 /// Pulls and pushes of three parameters in any order that the servers accept. Nothing but that
 /// order says which update a pull sees. Each recipe is a kind of node, a parameter and an input.
 fn traffic(recipes: &[(u8, usize, usize)]) -> Graph {
@@ -177,7 +244,7 @@ fn traffic(recipes: &[(u8, usize, usize)]) -> Graph {
     b.finish().unwrap()
 }
 
-fn outputs(graph: &Graph, mut executor: Executor) -> Result<Vec<f32>, gradfuse::runtime::Error> {
+fn outputs(graph: &Graph, mut executor: Executor, steps: usize) -> Result<Vec<f32>, Error> {
     let mut shard = Shard::new(2)?;
     for (name, start) in [("w0", 1.0), ("w1", 10.0), ("w2", 100.0)] {
         shard.add(
@@ -190,8 +257,7 @@ fn outputs(graph: &Graph, mut executor: Executor) -> Result<Vec<f32>, gradfuse::
     }
     executor.add_server(shard);
     (0..2).try_for_each(|rank| executor.set(rank, "x", vec![1.0, 2.0 + rank as f32]))?;
-    executor.step()?;
-    executor.step()?;
+    (0..steps).try_for_each(|_| executor.step())?;
     graph
         .outputs()
         .iter()
@@ -207,10 +273,10 @@ proptest! {
         recipes in prop::collection::vec((0..3u8, 0..3usize, 0..99usize), 1..20),
     ) {
         let graph = traffic(&recipes);
-        let expected = outputs(&graph, Executor::new(&graph, 2).unwrap()).unwrap();
+        let expected = outputs(&graph, Executor::new(&graph, 2).unwrap(), 2).unwrap();
         for strategy in [&Fewest as &dyn gradfuse::Strategy, &Auto] {
             let fused = fuse(&graph, strategy, &unlimited()).unwrap();
-            let got = outputs(&fused.graph, Executor::fused(&fused, 2).unwrap());
+            let got = outputs(&fused.graph, Executor::fused(&fused, 2).unwrap(), 2);
             prop_assert_eq!(got.as_ref(), Ok(&expected), "{}: {:?}", strategy.name(), members(&fused));
         }
     }

@@ -92,10 +92,8 @@ fn reduction_is_mindspores() {
         let reduced = reducer
             .reduce(gradient, 0..case.first_dim, OutOfRange::Drop)
             .unwrap();
-        assert_eq!(
-            (reduced.rows(), reduced.values()),
-            (&case.expected_indices[..], &case.expected_grad[..])
-        );
+        assert_eq!(reduced.rows().collect_vec(), case.expected_indices);
+        assert_eq!(reduced.to_vec(), case.expected_grad);
     }
 }
 
@@ -109,23 +107,14 @@ fn rows_outside_the_table_are_refused_unless_dropped() {
             position: 1,
             rows: 0..4,
         };
-        let routed =
-            Sharding::new(4, 2)
-                .unwrap()
-                .route(gradient, OutOfRange::default(), &mut Vec::new());
+        let sharding = Sharding::new(4, 2).unwrap();
+        let routed = sharding.route(gradient, OutOfRange::default(), &mut Vec::new());
         assert_eq!(routed, Err(expected.clone()));
         let mut reducer = Reducer::default();
-        assert_eq!(
-            reducer.reduce(gradient, 0..4, OutOfRange::default()),
-            Err(Error::Rows(expected))
-        );
-        assert_eq!(
-            reducer
-                .reduce(gradient, 0..4, OutOfRange::Drop)
-                .unwrap()
-                .rows(),
-            [2]
-        );
+        let refused = reducer.reduce(gradient, 0..4, OutOfRange::default());
+        assert_eq!(refused.unwrap_err(), Error::Rows(expected));
+        let kept = reducer.reduce(gradient, 0..4, OutOfRange::Drop).unwrap();
+        assert_eq!(kept.rows().collect_vec(), [2]);
     }
 }
 
@@ -170,8 +159,8 @@ proptest! {
         }
         let mut reducer = Reducer::default();
         let reduced = reducer.reduce(sparse(&indices, &values, width), rows, OutOfRange::Drop).unwrap();
-        prop_assert_eq!(reduced.rows(), expected.keys().copied().collect_vec());
-        prop_assert_eq!(reduced.values(), expected.into_values().concat());
+        prop_assert_eq!(reduced.rows().collect_vec(), expected.keys().copied().collect_vec());
+        prop_assert_eq!(reduced.to_vec(), expected.into_values().concat());
     }
 
     #[test]

@@ -67,7 +67,8 @@ fn flat_pushes_equal_the_kernel_on_the_mean() {
             state.apply(&mut weight).unwrap();
 
             let mut reducer = Reducer::default();
-            let mean = reducer.reduce(sparse(&[row.into()], &[3.0], 1), 4..6, OutOfRange::Refuse);
+            let rows = [row.into()];
+            let mean = reducer.reduce(sparse(&rows, &[3.0], 1), 4..6, OutOfRange::Refuse);
             adam.step(&mut expected, &mut m, &mut v, mean.unwrap())
                 .unwrap();
             adam.advance();

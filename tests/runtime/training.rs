@@ -4,43 +4,37 @@
 mod network;
 #[path = "../../examples/train/strategies.rs"]
 mod strategies;
+#[path = "../../examples/train/training.rs"]
+mod training_loop;
 
+use gradfuse::ir::Graph;
 use gradfuse::partition::{Auto, Fewest};
 use gradfuse::runtime::Executor;
-use gradfuse::{Fused, Options, fuse};
+use gradfuse::{Bucket, Fused, Options, fuse};
 use itertools::iproduct;
-use network::{Exchange, Job, Outcome};
+use network::{Exchange, Job};
+use training_loop::{Outcome, train};
 
 const EXCHANGES: [Exchange; 3] = [Exchange::AllReduce, Exchange::Sharded, Exchange::Server];
 
-fn unfused(job: Job, steps: usize) -> Outcome {
-    job.train(Executor::new(&job.graph(), job.ranks).unwrap(), steps)
-        .unwrap()
+fn outcome(job: Job, graph: &Graph, steps: usize) -> Outcome {
+    train(job, Executor::new(graph, job.ranks).unwrap(), steps).unwrap()
 }
 
 fn bits(job: Job, fused: &Fused) -> Vec<u32> {
-    job.train(Executor::fused(fused, job.ranks).unwrap(), 3)
-        .unwrap()
-        .bits()
+    let executor = Executor::fused(fused, job.ranks).unwrap();
+    train(job, executor, 3).unwrap().bits()
 }
 
 #[test]
 fn the_loss_falls_and_every_exchange_agrees_with_one_process() {
-    let alone = unfused(
-        Job {
-            exchange: Exchange::AllReduce,
-            ranks: 1,
-        },
-        20,
-    );
-    assert!(
-        alone.losses[19] < alone.losses[0] / 4.0,
-        "{:?}",
-        alone.losses
-    );
+    let alone = outcome(Job::ALONE, &Job::ALONE.graph(), 20);
+    let losses = &alone.losses;
+    assert!(losses[19] < losses[0] / 4.0, "{losses:?}");
     for (exchange, ranks) in iproduct!(EXCHANGES, [2, 3]) {
-        let gap = unfused(Job { exchange, ranks }, 20).distance(&alone);
-        assert!(gap < 1e-5, "{exchange:?} on {ranks} ranks is {gap} away");
+        let job = Job { exchange, ranks };
+        let gap = outcome(job, &job.graph(), 20).distance(&alone);
+        assert!(gap < 1e-5, "{job:?} is {gap} away");
     }
 }
 
@@ -48,22 +42,16 @@ fn the_loss_falls_and_every_exchange_agrees_with_one_process() {
 fn every_strategy_trains_to_the_same_bits() {
     for (exchange, ranks) in iproduct!(EXCHANGES, [2, 3]) {
         let job = Job { exchange, ranks };
-        let (graph, expected) = (job.graph(), unfused(job, 3).bits());
+        let graph = job.graph();
+        let expected = outcome(job, &graph, 3).bits();
         for strategy in strategies::all() {
-            let (name, fused) = (
-                strategy.name(),
-                fuse(&graph, &*strategy, &strategies::options()).unwrap(),
-            );
+            let name = strategy.name();
+            let fused = fuse(&graph, &*strategy, &strategies::options()).unwrap();
             assert!(bits(job, &fused) == expected, "{name} changed {job:?}");
-            let merged = fused
-                .plan
-                .buckets
-                .iter()
-                .any(|bucket| bucket.members.len() > 1);
-            assert!(
-                exchange != Exchange::AllReduce || merged == (name != "unfused"),
-                "{name} on {job:?}"
-            );
+            if exchange == Exchange::AllReduce {
+                let merged = fused.graph.nodes().iter().any(|node| node.is_fused());
+                assert_eq!(merged, name != "unfused", "{name} on {job:?}");
+            }
         }
     }
 }
@@ -72,42 +60,27 @@ fn every_strategy_trains_to_the_same_bits() {
 fn neither_padding_nor_limits_nor_fusing_again_change_a_bit() {
     for (exchange, alignment) in iproduct!(EXCHANGES, [1, 256]) {
         let job = Job { exchange, ranks: 3 };
-        let expected = unfused(job, 3).bits();
-        let loose = Options {
+        let expected = outcome(job, &job.graph(), 3).bits();
+        let mut options = Options {
             alignment,
-            max_operands: Some(3),
             ..strategies::options()
         };
-        let once = fuse(&job.graph(), &Fewest, &loose).unwrap();
-        let twice = fuse(
-            &once.graph,
-            &Auto,
-            &Options {
-                memory_limit: None,
-                max_operands: None,
-                ..loose
-            },
-        )
-        .unwrap();
-        assert!(
-            bits(job, &once) == expected && bits(job, &twice) == expected,
-            "{job:?} at {alignment}"
-        );
-        let unplanned = job
-            .train(Executor::new(&once.graph, job.ranks).unwrap(), 3)
-            .unwrap();
-        assert!(unplanned.bits() == expected, "{job:?} without its plan");
+        options.max_operands = Some(3);
+        let once = fuse(&job.graph(), &Fewest, &options).unwrap();
+        (options.max_operands, options.memory_limit) = (None, None);
+        let twice = fuse(&once.graph, &Auto, &options).unwrap();
+        let unplanned = outcome(job, &once.graph, 3).bits();
+        let got = [bits(job, &once), bits(job, &twice), unplanned];
+        assert_eq!(got.map(|got| got == expected), [true; 3], "{job:?}");
     }
 }
 
 #[test]
 fn a_layout_that_cannot_hold_its_members_is_refused() {
-    let job = Job {
-        exchange: Exchange::Sharded,
-        ranks: 2,
-    };
-    let fused = fuse(&job.graph(), &Fewest, &strategies::options()).unwrap();
-    let spoilers: [fn(&mut gradfuse::Bucket); 4] = [
+    let (exchange, ranks) = (Exchange::Sharded, 2);
+    let graph = Job { exchange, ranks }.graph();
+    let fused = fuse(&graph, &Fewest, &strategies::options()).unwrap();
+    let spoilers: [fn(&mut Bucket); 4] = [
         |bucket| bucket.members[1].offset -= 16,
         |bucket| bucket.members[0].bytes *= 2,
         |bucket| bucket.segment_bytes -= 16,
@@ -116,7 +89,7 @@ fn a_layout_that_cannot_hold_its_members_is_refused() {
     for spoil in spoilers {
         let mut spoiled = fused.clone();
         spoil(&mut spoiled.plan.buckets[0]);
-        let error = Executor::fused(&spoiled, 2).unwrap_err();
+        let error = Executor::fused(&spoiled, ranks).unwrap_err();
         assert_eq!(
             error.cause().to_string(),
             "its bucket in the plan cannot hold its members"

@@ -66,7 +66,7 @@ impl<T: Real> DenseMean<T> {
         if first {
             self.values.fill(T::zero());
         } else if self.holds_mean {
-            real::divide(&mut self.values, self.round.done_count);
+            vectorized!(real::divide(&mut self.values, self.round.done_count));
         }
         Ok(phase)
     }

@@ -12,7 +12,7 @@ pub use sparse::SparseMean;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use super::Error;
+use super::error::{Error, check_some};
 
 /// How far a round has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +34,7 @@ struct Round {
 
 impl Round {
     fn new(done_count: usize) -> Result<Self, Error> {
-        if done_count == 0 {
-            return Err(Error::Setting {
-                name: "done_count",
-                value: 0.0,
-                rule: "at least 1",
-            });
-        }
+        check_some("done_count", done_count)?;
         Ok(Self {
             done_count,
             senders: IndexSet::default(),

@@ -17,7 +17,7 @@ pub struct SparseMean<T> {
     pending: SparseBuf<T>,
     /// Each sender, and where its rows stand in `pending`.
     spans: Vec<(usize, Range<usize>)>,
-    reducer: Reducer<T>,
+    reducer: Reducer,
 }
 
 impl<T: Real> SparseMean<T> {
@@ -50,11 +50,8 @@ impl<T: Real> SparseMean<T> {
 
     /// Takes the gradient of `sender`, indexed by rows of the whole table. It may be empty.
     pub fn add(&mut self, sender: usize, gradient: SparseGradient<T>) -> Result<Phase, Error> {
-        check_length(
-            "a row of the gradient",
-            self.pending.view().width(),
-            gradient.width(),
-        )?;
+        let width = self.pending.view().width();
+        check_length("a row of the gradient", width, gradient.width())?;
         self.out_of_range.check(gradient.indices(), &self.rows)?;
         let phase = self.round.admit(&[sender])?;
         let start = self.index_count();
@@ -63,25 +60,23 @@ impl<T: Real> SparseMean<T> {
         if phase == Phase::Done {
             self.spans.sort_unstable_by_key(|(sender, _)| *sender);
             let positions = self.spans.iter().flat_map(|(_, span)| span.clone());
-            self.reducer
-                .reduce_in_order(self.pending.view(), positions, self.rows.clone());
-            self.reducer.reduced.divide(self.round.done_count);
+            let indices = self.pending.view().indices();
+            self.reducer.sort(indices, positions, &self.rows);
         }
         Ok(phase)
     }
 
     /// Counts `sender` as having sent no rows.
     pub fn skip(&mut self, sender: usize) -> Result<Phase, Error> {
-        self.add(
-            sender,
-            SparseGradient::new(&[], &[], self.pending.view().width())?,
-        )
+        let nothing = SparseGradient::new(&[], &[], self.pending.view().width())?;
+        self.add(sender, nothing)
     }
 
     /// The mean, once the round is done.
-    pub fn mean(&self) -> Result<&Reduced<T>, Error> {
+    pub fn mean(&self) -> Result<Reduced<'_, T>, Error> {
         self.round.check_done()?;
-        Ok(&self.reducer.reduced)
+        let (rows, count) = (self.rows.len(), self.round.done_count);
+        Ok(self.reducer.mean(self.pending.view(), rows, count))
     }
 
     /// Starts a new round, whether or not this one is done.

@@ -50,16 +50,9 @@ impl Kernel {
             )));
         }
         let types = || node.inputs.iter().map(|&input| &graph[input].ty);
-        let is_label = |operand| operand == 1 && op.starts_with("Softmax");
-        let dims = types().enumerate().map(|(operand, ty)| {
-            dims_of(
-                ty,
-                if is_label(operand) {
-                    DType::S64
-                } else {
-                    DType::F32
-                },
-            )
+        let dims = types().enumerate().map(|(operand, ty)| match operand {
+            1 if op.starts_with("Softmax") => dims_of(ty, DType::S64),
+            _ => dims_of(ty, DType::F32),
         });
         let dims: Vec<_> = dims.try_collect()?;
         let result = dims_of(&node.ty, DType::F32)?;
@@ -77,10 +70,8 @@ impl Kernel {
         Ok(Some(match (node.op_name(), inputs, result) {
             ("Constant", [], _) => {
                 let value = node.attrs.get("value").and_then(Value::as_f64);
-                Self::Fill(
-                    value.ok_or_else(|| unrunnable("it needs a number as its attribute `value`"))?
-                        as f32,
-                )
+                let missing = || unrunnable("it needs a number as its attribute `value`");
+                Self::Fill(value.ok_or_else(missing)? as f32)
             }
             ("MatMul", &[&[a0, a1], &[b0, b1]], &[rows, columns]) => {
                 let (a, depth, a_rows) = if flag(node, "transpose_a")? {

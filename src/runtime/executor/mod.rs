@@ -13,7 +13,7 @@ pub use tensor::Tensor;
 use rustc_hash::FxHashMap;
 
 use self::program::Instruction;
-use super::error::{Error, try_filled};
+use super::error::{Error, check_some, try_filled};
 use super::{Reducer, Shard};
 use crate::ir::{Graph, Node, NodeId, Op};
 use crate::{Fused, Plan};
@@ -64,7 +64,7 @@ pub struct Executor<'g> {
     /// By name, the sets of ranks that communicate among themselves.
     groups: FxHashMap<String, Vec<Vec<usize>>>,
     servers: Vec<Shard>,
-    reducer: Reducer<f32>,
+    reducer: Reducer,
 }
 
 /// One rank's values, by node. A tensor is a list of one, and a value not yet made is empty.
@@ -93,24 +93,13 @@ impl<'g> Executor<'g> {
     }
 
     fn prepare(graph: &'g Graph, plan: Option<&Plan>, ranks: usize) -> Result<Self, Error> {
-        if ranks == 0 {
-            return Err(Error::Setting {
-                name: "ranks",
-                value: 0.0,
-                rule: "at least 1",
-            });
-        }
+        check_some("ranks", ranks)?;
+        let memory = Memory(vec![Vec::new(); graph.len()]);
         Ok(Self {
             graph,
             program: program::compile(graph, plan)?,
-            ranks: try_filled(
-                "the number of ranks",
-                Memory(vec![Vec::new(); graph.len()]),
-                ranks,
-            )?,
-            groups: [("world".to_owned(), vec![(0..ranks).collect()])]
-                .into_iter()
-                .collect(),
+            ranks: try_filled("the number of ranks", memory, ranks)?,
+            groups: FxHashMap::from_iter([("world".into(), vec![(0..ranks).collect()])]),
             servers: Vec::new(),
             reducer: Reducer::default(),
         })
@@ -141,10 +130,8 @@ impl<'g> Executor<'g> {
         let (id, tensor) = (self.find(rank, name)?, tensor.into());
         let node = &self.graph[id];
         if !is_given(node) {
-            return Err(at(
-                node,
-                unrunnable("only a Parameter or an Input can be set"),
-            ));
+            let cause = unrunnable("only a Parameter or an Input can be set");
+            return Err(at(node, cause));
         }
         tensor.check(&node.ty).map_err(|cause| at(node, cause))?;
         self.ranks[rank].store(id, [tensor]);
@@ -163,15 +150,10 @@ impl<'g> Executor<'g> {
     /// Runs every node once, in order. After an error, the nodes before the failing one have run.
     pub fn step(&mut self) -> Result<(), Error> {
         for (id, node) in self.graph.iter().filter(|(_, node)| is_given(node)) {
-            if let Some(rank) = self
-                .ranks
-                .iter()
-                .position(|memory| memory.0[id.index()].is_empty())
-            {
-                return Err(at(
-                    node,
-                    unrunnable(format!("it has not been set on rank {rank}")),
-                ));
+            let is_unset = |memory: &Memory| memory.0[id.index()].is_empty();
+            if let Some(rank) = self.ranks.iter().position(is_unset) {
+                let cause = unrunnable(format!("it has not been set on rank {rank}"));
+                return Err(at(node, cause));
             }
         }
         self.graph

@@ -37,18 +37,16 @@ impl Tensor {
 
     // Types are checked when the program is compiled, so neither of these meets the other kind.
     pub(super) fn floats(&self) -> &[f32] {
-        if let Self::F32(values) = self {
-            values
-        } else {
-            &[]
+        match self {
+            Self::F32(values) => values,
+            Self::S64(_) => unreachable!("an s64 operand was let through"),
         }
     }
 
     pub(super) fn integers(&self) -> &[i64] {
-        if let Self::S64(values) = self {
-            values
-        } else {
-            &[]
+        match self {
+            Self::S64(values) => values,
+            Self::F32(_) => unreachable!("an f32 operand was let through"),
         }
     }
 }

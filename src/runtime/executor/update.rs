@@ -27,14 +27,11 @@ impl Update {
         let weight = &graph[node.inputs[0]].ty;
         for (&slot, &input) in kind.inputs().iter().zip(&node.inputs) {
             let ty = &graph[input].ty;
-            dims_of(
-                ty,
-                if slot == Slot::Indices {
-                    DType::S64
-                } else {
-                    DType::F32
-                },
-            )?;
+            let dtype = match slot {
+                Slot::Indices => DType::S64,
+                _ => DType::F32,
+            };
+            dims_of(ty, dtype)?;
             if (slot.is_state() || (slot == Slot::Grad && !kind.is_sparse())) && ty != weight {
                 return Err(unrunnable(format!(
                     "its {slot} is {ty}, but its weight is {weight}"
@@ -58,7 +55,7 @@ impl Update {
         &self,
         node: &Node,
         memory: &mut Memory,
-        reducer: &mut Reducer<f32>,
+        reducer: &mut Reducer,
     ) -> Result<(), Error> {
         // The state leaves the memory for a moment, so that it can be written while the rest is read.
         let inputs = self.optimizer.kind().inputs().iter().zip(&node.inputs);

@@ -1,11 +1,10 @@
 //! Adam on sparse gradients.
 
-use std::ops::Range;
-
 use itertools::izip;
 
 use super::Domain;
 use crate::runtime::real::{Real, vectorized};
+use crate::runtime::reduce::Tables;
 use crate::runtime::{Error, Reduced};
 
 /// Adam on a sparse gradient, over the whole table or, if `lazy`, over the touched rows alone.
@@ -77,30 +76,19 @@ impl Adam {
         weight: &mut [T],
         m: &mut [T],
         v: &mut [T],
-        grad: &Reduced<T>,
+        grad: Reduced<T>,
     ) -> Result<(), Error> {
         let rule = self.rule::<T>()?;
-        grad.check_tables([("weight", weight), ("m", m), ("v", v)])?;
-        vectorized!({
-            // One sweep: each stretch of untouched rows is done on the way to the next touched one.
-            let mut done = 0;
-            for (span, grad) in grad.spans() {
-                if !self.lazy {
-                    rule.coast(weight, m, v, done..span.start);
-                }
-                done = span.end;
-                rule.touch(
-                    &mut weight[span.clone()],
-                    &mut m[span.clone()],
-                    &mut v[span],
-                    grad,
-                );
-            }
-            if !self.lazy {
-                rule.coast(weight, m, v, done..weight.len());
-            }
-        });
-        Ok(())
+        vectorized!(grad.sweep(
+            ["weight", "m", "v"],
+            [weight, m, v],
+            #[inline(always)]
+            |tables, grad| rule.touch(tables, grad),
+            #[inline(always)]
+            |tables| if !self.lazy {
+                rule.coast(tables)
+            },
+        ))
     }
 
     pub(super) fn rule<T: Real>(&self) -> Result<Rule<T>, Error> {
@@ -140,27 +128,20 @@ impl<T: Real> Rule<T> {
         } else {
             first
         };
-        (*w, *m, *v) = (
-            *w - self.rate * direction / (second.sqrt() + self.epsilon),
-            first,
-            second,
-        );
+        *w = *w - self.rate * direction / (second.sqrt() + self.epsilon);
+        (*m, *v) = (first, second);
     }
 
     #[inline(always)]
-    fn touch(self, weight: &mut [T], m: &mut [T], v: &mut [T], grad: &[T]) {
+    fn touch(self, [weight, m, v]: Tables<T>, grad: &[T]) {
         for (w, m, v, &g) in izip!(weight, m, v, grad) {
             self.update(w, m, v, g);
         }
     }
 
     #[inline(always)]
-    fn coast(self, weight: &mut [T], m: &mut [T], v: &mut [T], span: Range<usize>) {
-        for (w, m, v) in izip!(
-            &mut weight[span.clone()],
-            &mut m[span.clone()],
-            &mut v[span]
-        ) {
+    fn coast(self, [weight, m, v]: Tables<T>) {
+        for (w, m, v) in izip!(weight, m, v) {
             self.update(w, m, v, T::zero());
         }
     }

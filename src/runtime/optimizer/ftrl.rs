@@ -4,6 +4,7 @@ use itertools::izip;
 
 use super::Domain;
 use crate::runtime::real::{Real, vectorized};
+use crate::runtime::reduce::Tables;
 use crate::runtime::{Error, Reduced};
 
 /// FTRL-Proximal on the touched rows of a sparse gradient.
@@ -39,23 +40,20 @@ impl Ftrl {
         weight: &mut [T],
         accum: &mut [T],
         linear: &mut [T],
-        grad: &Reduced<T>,
+        grad: Reduced<T>,
     ) -> Result<(), Error> {
         let rule = self.rule::<T>()?;
-        grad.check_tables([("weight", weight), ("accum", accum), ("linear", linear)])?;
-        vectorized!(for (span, grad) in grad.spans() {
-            let row = [
-                &mut weight[span.clone()],
-                &mut accum[span.clone()],
-                &mut linear[span],
-            ];
-            if self.lr_power == -0.5 {
-                rule.touch(row, grad, T::sqrt);
+        vectorized!(grad.sweep(
+            ["weight", "accum", "linear"],
+            [weight, accum, linear],
+            #[inline(always)]
+            |tables, grad| if self.lr_power == -0.5 {
+                rule.touch(tables, grad, T::sqrt)
             } else {
-                rule.touch(row, grad, |sum| sum.powf(rule.exponent));
-            }
-        });
-        Ok(())
+                rule.touch(tables, grad, |sum| sum.powf(rule.exponent))
+            },
+            |_| (),
+        ))
     }
 
     pub(super) fn rule<T: Real>(&self) -> Result<Rule<T>, Error> {
@@ -79,7 +77,7 @@ pub(super) struct Rule<T> {
 
 impl<T: Real> Rule<T> {
     #[inline(always)]
-    fn touch(self, [weight, accum, linear]: [&mut [T]; 3], grad: &[T], power: impl Fn(T) -> T) {
+    fn touch(self, [weight, accum, linear]: Tables<T>, grad: &[T], power: impl Fn(T) -> T) {
         for (w, accum, linear, &g) in izip!(weight, accum, linear, grad) {
             let sum = *accum + g * g;
             let scale = power(sum);

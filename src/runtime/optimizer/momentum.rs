@@ -68,12 +68,9 @@ impl<T: Real> Rule<T> {
         for (w, accum, &g) in izip!(weight, accum, grad) {
             let g = g * self.scale;
             let sum = *accum * self.momentum + g;
-            *w = *w
-                - if self.nesterov {
-                    g + sum * self.momentum
-                } else {
-                    sum
-                } * self.lr;
+            let ahead = g + sum * self.momentum;
+            let direction = if self.nesterov { ahead } else { sum };
+            *w = *w - direction * self.lr;
             *accum = sum;
         }
     }

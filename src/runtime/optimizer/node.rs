@@ -81,7 +81,7 @@ impl Optimizer {
         mut self,
         inputs: &mut [Operand],
         table: &Table,
-        reducer: &mut Reducer<f32>,
+        reducer: &mut Reducer,
     ) -> Result<(), Error> {
         let kind = self.kind();
         let misfit = || kind.needs(format!("the inputs {}", kind.inputs().iter().join(", ")));

@@ -133,13 +133,9 @@ impl<T: Real> Rule<T> {
         } else {
             *accum * self.momentum + self.undampened * g
         };
-        *w = *w
-            - self.lr
-                * if self.nesterov {
-                    g + sum * self.momentum
-                } else {
-                    sum
-                };
+        let ahead = g + sum * self.momentum;
+        let direction = if self.nesterov { ahead } else { sum };
+        *w = *w - self.lr * direction;
         *accum = sum;
     }
 
