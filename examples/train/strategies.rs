@@ -32,7 +32,7 @@ pub fn all() -> Vec<Box<dyn Strategy>> {
 
 /// A link on which both latency and bandwidth matter at these sizes.
 pub fn options() -> Options {
-    let curve = Curve::linear(50e6, 20.0).expect("a valid curve");
+    let curve = Curve::linear(100e6, 30.0).expect("a valid curve");
     Options {
         memory_limit: Some(u64::MAX),
         ..Options::for_link(Link::new("slow", curve))

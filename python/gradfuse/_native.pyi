@@ -1,6 +1,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from typing import Any, ClassVar, Final, Literal, Self, TypeAlias, Unpack, final
+from typing import Any, ClassVar, Final, Literal, Self, TypeAlias, TypeVar, Unpack, final
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ._options import Options
 from ._records import (
@@ -167,3 +170,172 @@ def simulate(graph: Graph, **options: Unpack[Options]) -> Simulation: ...
 def compare(graph: Graph, **options: Unpack[Options]) -> Comparison: ...
 def check(before: Graph, after: Graph) -> None: ...
 def run_command(arguments: Sequence[str]) -> int: ...
+
+_Float = TypeVar("_Float", np.float32, np.float64)
+_F32: TypeAlias = NDArray[np.float32]
+_Indices: TypeAlias = NDArray[np.integer]
+_Phase: TypeAlias = Literal["initial", "aggregating", "done"]
+
+@final
+class Sharding:
+    def __new__(cls, rows: int, servers: int) -> Self: ...
+    def shard(self, server: int) -> range: ...
+    def shards(self) -> list[range]: ...
+    def owner(self, row: int) -> int | None: ...
+    def route(
+        self, indices: _Indices, values: NDArray[_Float], *, drop_out_of_range: bool = False
+    ) -> list[tuple[NDArray[np.int64], NDArray[_Float]]]: ...
+
+def reduce_sparse(
+    indices: _Indices,
+    values: NDArray[_Float],
+    rows: int,
+    *,
+    drop_out_of_range: bool = False,
+    out: NDArray[_Float] | None = None,
+) -> tuple[NDArray[np.int64], NDArray[_Float]]: ...
+def normal_rows(
+    shape: Sequence[int],
+    *,
+    first_row: int = 0,
+    deviation: float = 0.01,
+    global_seed: int = 0,
+    op_seed: int = 0,
+) -> _F32: ...
+
+@final
+class SGD:
+    def __new__(
+        cls,
+        lr: float,
+        *,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+    ) -> Self: ...
+    def step(
+        self,
+        weight: NDArray[_Float],
+        grad: NDArray[_Float],
+        accum: NDArray[_Float] | None = None,
+        *,
+        first: bool = False,
+    ) -> None: ...
+
+@final
+class Momentum:
+    def __new__(
+        cls, lr: float, momentum: float, *, gradient_scale: float = 1.0, nesterov: bool = False
+    ) -> Self: ...
+    def step(
+        self, weight: NDArray[_Float], grad: NDArray[_Float], accum: NDArray[_Float]
+    ) -> None: ...
+
+@final
+class Adam:
+    def __new__(
+        cls,
+        lr: float,
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        nesterov: bool = False,
+        lazy: bool = False,
+    ) -> Self: ...
+    def step(
+        self,
+        weight: NDArray[_Float],
+        indices: _Indices,
+        values: NDArray[_Float],
+        m: NDArray[_Float],
+        v: NDArray[_Float],
+        *,
+        step: int,
+        first_row: int = 0,
+        drop_out_of_range: bool = False,
+    ) -> None: ...
+
+@final
+class FTRL:
+    def __new__(
+        cls,
+        lr: float,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        lr_power: float = -0.5,
+        initial_accum: float = 0.1,
+    ) -> Self: ...
+    def step(
+        self,
+        weight: NDArray[_Float],
+        indices: _Indices,
+        values: NDArray[_Float],
+        accum: NDArray[_Float],
+        linear: NDArray[_Float],
+        *,
+        first_row: int = 0,
+        drop_out_of_range: bool = False,
+    ) -> None: ...
+
+@final
+class DenseMean:
+    def __new__(cls, shape: Sequence[int], done_count: int) -> Self: ...
+    @property
+    def phase(self) -> _Phase: ...
+    def add(self, sender: int, grad: _F32 | None) -> _Phase: ...
+    def mean(self, *, out: _F32 | None = None) -> _F32: ...
+    def reset(self) -> None: ...
+
+@final
+class SparseMean:
+    def __new__(
+        cls,
+        shape: Sequence[int],
+        done_count: int,
+        *,
+        first_row: int = 0,
+        drop_out_of_range: bool = False,
+    ) -> Self: ...
+    @property
+    def phase(self) -> _Phase: ...
+    def add(self, sender: int, indices: _Indices, values: _F32) -> _Phase: ...
+    def mean(self, *, out: _F32 | None = None) -> tuple[NDArray[np.int64], _F32]: ...
+    def reset(self) -> None: ...
+
+@final
+class FedAvg:
+    def __new__(cls, shape: Sequence[int], done_count: int) -> Self: ...
+    @property
+    def phase(self) -> _Phase: ...
+    def add(self, client: int, weighted: _F32, samples: int) -> _Phase: ...
+    def average(self, *, out: _F32 | None = None) -> _F32: ...
+    def reset(self) -> None: ...
+
+@final
+class Shard:
+    def __new__(cls, workers: int, *, timeout: float = 300.0) -> Self: ...
+    def add(
+        self,
+        name: str,
+        weight: _F32,
+        optimizer: SGD | Momentum | Adam | FTRL,
+        *,
+        first_row: int = 0,
+        drop_out_of_range: bool = False,
+    ) -> None: ...
+    def add_federated(self, name: str, weight: _F32) -> None: ...
+    def push(
+        self, name: str, worker: int, grad: _F32 | None, *, lr: float | None = None
+    ) -> _Phase: ...
+    def push_rows(
+        self, name: str, worker: int, indices: _Indices, values: _F32, *, lr: float | None = None
+    ) -> _Phase: ...
+    def push_weighted(self, name: str, worker: int, weighted: _F32, samples: int) -> _Phase: ...
+    def pull(self, name: str, worker: int, *, out: _F32 | None = None) -> _F32: ...
+    def pull_rows(
+        self, name: str, worker: int, indices: _Indices, *, out: _F32 | None = None
+    ) -> _F32: ...
+    def close(self) -> None: ...

@@ -7,6 +7,7 @@ mod builder;
 mod comparison;
 mod error;
 mod graph;
+mod kernels;
 mod link;
 mod passes;
 mod plan;
@@ -28,6 +29,11 @@ mod _native {
     use super::comparison::{Comparison, compare};
     #[pymodule_export]
     use super::graph::Graph;
+    #[pymodule_export]
+    use super::kernels::{
+        Adam, DenseMean, FedAvg, Ftrl, Momentum, Sgd, Shard, Sharding, SparseMean, normal_rows,
+        reduce_sparse,
+    };
     #[pymodule_export]
     use super::link::Link;
     #[pymodule_export]

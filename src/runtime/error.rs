@@ -84,6 +84,11 @@ impl Error {
             _ => self,
         }
     }
+
+    pub(crate) fn about(self, parameter: &str) -> Self {
+        let (name, cause) = (parameter.to_owned(), self.into());
+        Self::Parameter { name, cause }
+    }
 }
 
 pub(super) fn check_length(what: &'static str, expected: usize, found: usize) -> Result<(), Error> {

@@ -124,7 +124,7 @@ impl Shard {
         self.parameters
             .get(name)
             .map(|held| &held.table)
-            .ok_or_else(|| about(name, Error::NotHeld))
+            .ok_or_else(|| Error::NotHeld.about(name))
     }
 
     /// The settings of a parameter's next update, Adam's powers included. To follow a schedule, a
@@ -224,7 +224,7 @@ impl Shard {
         weight: Vec<f32>,
         rule: impl FnOnce(&Table, usize) -> Result<Rule, Error>,
     ) -> Result<(), Error> {
-        let start = || {
+        let start = || -> Result<_, Error> {
             if self.parameters.contains_key(name) {
                 return Err(Error::AlreadyHeld);
             }
@@ -237,7 +237,7 @@ impl Shard {
                 closed: false,
             })
         };
-        let live = Mutex::new(start().map_err(|cause| about(name, cause))?);
+        let live = Mutex::new(start().map_err(|cause| cause.about(name))?);
         self.parameters.insert(
             name.to_owned(),
             Parameter {
@@ -291,14 +291,7 @@ impl Shard {
             .get(name)
             .ok_or(Error::NotHeld)
             .and_then(request)
-            .map_err(|cause| about(name, cause))
-    }
-}
-
-fn about(name: &str, cause: Error) -> Error {
-    Error::Parameter {
-        name: name.to_owned(),
-        cause: cause.into(),
+            .map_err(|cause| cause.about(name))
     }
 }
 

@@ -161,28 +161,20 @@ impl OptimizerState {
         self.table.check_weight(weight)?;
         let mut optimizer = self.optimizer();
         let [first, second] = &mut self.slots;
-        match (&mut optimizer, &self.mean) {
-            (Optimizer::Sgd(sgd), Mean::Dense(mean)) => {
-                let grad = mean.finished_mean()?;
-                let starts = if sgd.momentum > 0.0 && first.is_empty() {
+        match &self.mean {
+            Mean::Dense(mean) => {
+                let (grad, mut starts) = (mean.finished_mean()?, FirstStep::No);
+                let accumulates = matches!(optimizer, Optimizer::Sgd(sgd) if sgd.momentum > 0.0);
+                if accumulates && first.is_empty() {
                     *first = try_filled("the optimizer's state", 0.0, weight.len())?;
-                    FirstStep::Yes
-                } else {
-                    FirstStep::No
-                };
-                sgd.step(weight, first, starts, grad)?;
+                    starts = FirstStep::Yes;
+                }
+                optimizer.step_dense(weight, first, starts, grad)?;
             }
-            (Optimizer::Momentum(rule), Mean::Dense(mean)) => {
-                rule.step(weight, first, mean.finished_mean()?)?
-            }
-            (Optimizer::Adam(adam), Mean::Sparse(mean)) => {
-                adam.step(weight, first, second, mean.mean()?)?;
-                adam.advance();
-            }
-            (Optimizer::Ftrl(ftrl), Mean::Sparse(mean)) => {
-                ftrl.step(weight, first, second, mean.mean()?)?
-            }
-            _ => unreachable!("the aggregator was chosen for this kind of optimizer"),
+            Mean::Sparse(mean) => optimizer.step_sparse([weight, first, second], mean.mean()?)?,
+        }
+        if let Optimizer::Adam(adam) = &mut optimizer {
+            adam.advance();
         }
         self.optimizer = optimizer;
         self.reset();

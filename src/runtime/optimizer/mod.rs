@@ -15,7 +15,7 @@ pub use momentum::Momentum;
 pub use node::Operand;
 pub use sgd::{FirstStep, Sgd};
 
-use super::{Error, Real};
+use super::{Error, Real, Reduced};
 
 /// Any of the update rules.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +46,34 @@ impl Optimizer {
             Self::Momentum(momentum) => momentum.rule::<T>().map(drop),
             Self::Adam(adam) => adam.rule::<T>().map(drop),
             Self::Ftrl(ftrl) => ftrl.rule::<T>().map(drop),
+        }
+    }
+
+    /// One step of a rule that takes dense gradients. Only SGD looks at `first`.
+    pub(crate) fn step_dense<T: Real>(
+        &self,
+        weight: &mut [T],
+        accum: &mut [T],
+        first: FirstStep<T>,
+        grad: &[T],
+    ) -> Result<(), Error> {
+        match self {
+            Self::Sgd(sgd) => sgd.step(weight, accum, first, grad),
+            Self::Momentum(momentum) => momentum.step(weight, accum, grad),
+            Self::Adam(_) | Self::Ftrl(_) => Err(self.kind().needs("a sparse gradient")),
+        }
+    }
+
+    /// One step of a rule that takes sparse gradients, on a weight and its state.
+    pub(crate) fn step_sparse<T: Real>(
+        &self,
+        [weight, first, second]: [&mut [T]; 3],
+        grad: Reduced<T>,
+    ) -> Result<(), Error> {
+        match self {
+            Self::Adam(adam) => adam.step(weight, first, second, grad),
+            Self::Ftrl(ftrl) => ftrl.step(weight, first, second, grad),
+            Self::Sgd(_) | Self::Momentum(_) => Err(self.kind().needs("a dense gradient")),
         }
     }
 

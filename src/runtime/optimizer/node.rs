@@ -105,16 +105,13 @@ impl Optimizer {
                 _ => return Err(misfit()),
             }
         }
-        let [weight, first, second] = state;
-        let reduce = |reducer| {
+        if kind.is_sparse() {
             let grad = SparseGradient::new(indices, grad, table.width)?;
-            Reducer::reduce(reducer, grad, table.rows.clone(), table.out_of_range)
-        };
-        match self {
-            Self::Sgd(sgd) => sgd.step(weight, first, FirstStep::Where(second), grad),
-            Self::Momentum(momentum) => momentum.step(weight, first, grad),
-            Self::Adam(adam) => adam.step(weight, first, second, reduce(reducer)?),
-            Self::Ftrl(ftrl) => ftrl.step(weight, first, second, reduce(reducer)?),
+            let grad = reducer.reduce(grad, table.rows.clone(), table.out_of_range)?;
+            self.step_sparse(state, grad)
+        } else {
+            let [weight, accum, stat] = state;
+            self.step_dense(weight, accum, FirstStep::Where(stat), grad)
         }
     }
 }
