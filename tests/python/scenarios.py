@@ -170,6 +170,13 @@ def unused_parameters(wrap):
 
 
 @scenario
+def static_graph_in_which_ranks_differ(wrap):
+    lower, upper = wrap(mlp()), wrap(branching(), static_graph=True)
+    net = Net(lambda m, x: m.up(m.down(x), dist.get_rank()), down=lower, up=upper)
+    yield from train(net)
+
+
+@scenario
 def frozen_parameters(wrap):
     net = mlp()
     net[2].requires_grad_(False)
