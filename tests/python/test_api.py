@@ -1,9 +1,11 @@
 """The Python interface. What the passes decide is tested in Rust."""
 
 import copy
+import doctest
 import errno
 import json
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -344,3 +346,12 @@ def test_the_module_is_the_command(tmp_path):
     failed = python("-m", "gradfuse", "fuse", "absent.json")
     assert failed.returncode == 1 and failed.stderr.startswith("error: absent.json")
     assert python("-m", "gradfuse", "--version").stdout == f"gradfuse {gradfuse.__version__}\n"
+
+
+def test_the_manual_and_the_docstring_run(tmp_path, monkeypatch):
+    (tmp_path / "fixtures").symlink_to(FIXTURES)
+    monkeypatch.chdir(tmp_path)
+    manual = (FIXTURES.parent / "docs/python.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
+    assert (tmp_path / "report.html").exists()
+    assert doctest.testmod(gradfuse).failed == 0
