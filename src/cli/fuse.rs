@@ -1,23 +1,24 @@
 //! `gradfuse fuse`: read, plan, rewrite, check, write.
 
 use std::panic::resume_unwind;
-use std::path::{Path, PathBuf, absolute};
+use std::path::Path;
 use std::thread;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use serde_json::json;
 
 use super::args::{Dump, FuseArgs};
-use super::input::{self, Input, is_pipe};
+use super::input::{self, Input};
+use super::notes;
 use super::outputs::{self, Outputs};
 use super::stages::Stages;
-use super::summary::{self, NO_COLLECTIVES, Summary, link_lines, note_lines};
+use super::summary::{NO_COLLECTIVES, Summary, link_lines, note_lines};
 use super::tables::fusion_id_table;
 use crate::compare::{self, Outcome};
 use crate::cost::simulate;
 use crate::formats::graph::stream_graph;
-use crate::formats::{parse_graph, parse_plan, plan_to_json};
+use crate::formats::{LinkSource, parse_graph, parse_plan, plan_to_json};
 use crate::hlo::FusedComputation;
 use crate::ir::Graph;
 use crate::mindspore::{FusionRule, is_forward_graph, label_mirrors};
@@ -51,24 +52,23 @@ pub fn run(args: &FuseArgs) -> Result<()> {
     }
 }
 
-/// No output may replace another, and only the rewritten graph may replace the input.
+/// No output may replace another output or an input, but the rewritten graph may replace its own.
 fn refuse_overwriting(args: &FuseArgs) -> Result<()> {
-    let place = |path: &&PathBuf| path.canonicalize().or_else(|_| absolute(path)).ok();
-    let mut side_outputs = [&args.report, &args.trace, &args.picture, &args.save_plan]
-        .into_iter()
-        .flatten();
-    if let Some(path) = side_outputs
-        .clone()
-        .chain(&args.output)
-        .duplicates_by(place)
-        .next()
-    {
-        bail!("`{}` is given for two outputs", path.display());
-    }
-    match side_outputs.find(|path| !is_pipe(path) && place(path) == place(&&args.graph)) {
-        Some(path) => bail!("`{}` is the input, and would be lost", path.display()),
-        None => Ok(()),
-    }
+    let links = args.options.link.iter();
+    let links = links.chain(args.options.group_links.iter().map(|(_, link)| link));
+    let link_files = links.filter_map(|link| match link {
+        LinkSource::Named(name) => Some(Path::new(name)).filter(|path| path.is_file()),
+        LinkSource::Given(_) => None,
+    });
+    let graph = args.graph.as_path();
+    let result = args.output.as_deref();
+    let side_outputs = [&args.report, &args.trace, &args.picture, &args.save_plan];
+    let side_outputs = side_outputs.into_iter().filter_map(Option::as_deref);
+    outputs::require_apart([graph], side_outputs.clone())?;
+    outputs::require_apart(
+        link_files.chain(args.plan.as_deref()),
+        side_outputs.chain(result),
+    )
 }
 
 struct Job<'a> {
@@ -84,18 +84,20 @@ impl Job<'_> {
         let planner = self.pass("analyse", || Planner::new(graph, &self.options))?;
         self.stages
             .dump(Dump::Analyse, || planner.allreduce_graph());
-        let (fused, peers) = thread::scope(|scope| {
-            let peers = scope.spawn(|| self.peers(&planner));
+        let transfers = planner.allreduce_graph().transfers();
+        let (fused, (peers, mut notes)) = thread::scope(|scope| {
+            let context = scope.spawn(|| {
+                let notes = notes::on_file(graph, !transfers.is_empty());
+                (self.peers(&planner), notes)
+            });
             let fused = match &self.args.plan {
                 Some(path) => self.apply_saved_plan(path, &planner),
                 None => self.plan_and_apply(&planner),
             };
-            (
-                fused,
-                peers.join().unwrap_or_else(|panic| resume_unwind(panic)),
-            )
-        });
-        let fused = fused?;
+            let context = context.join().unwrap_or_else(|panic| resume_unwind(panic));
+            fused.map(|fused| (fused, context))
+        })?;
+        notes.extend(notes::on_costs(transfers, &fused.plan, &self.options.costs));
 
         let mut outputs = Outputs::default();
         self.stages.run("write", || {
@@ -105,7 +107,6 @@ impl Job<'_> {
         })?;
         outputs.add_text(self.args.save_plan.as_deref(), || plan_to_json(&fused.plan))?;
         self.add_reports(&mut outputs, graph, &fused)?;
-        let notes = summary::notes(&planner, &fused.plan, &self.options.costs);
         self.finish(
             outputs,
             &[Summary {
@@ -161,6 +162,7 @@ impl Job<'_> {
             .for_each(|(bucket, (_, &span))| bucket.span = span);
         if (step.step_us - plan.prediction.step_us).abs() > step.step_us * 1e-9 {
             plan.optimality = Optimality::Unproven;
+            plan.strategy = "saved plan".into();
         }
         plan.lower_bound_us = planner.lower_bound_us().min(step.step_us);
         plan.prediction = Prediction {
@@ -231,7 +233,8 @@ impl Job<'_> {
             .dump(Dump::Analyse, || planner.allreduce_graph());
         self.stages.dump(Dump::Plan, || plan_to_json(plan));
         self.stages.dump(Dump::Rewrite, || &computation.fused.graph);
-        let notes = summary::notes(&planner, plan, &self.options.costs);
+        let transfers = planner.allreduce_graph().transfers();
+        let notes = notes::on_costs(transfers, plan, &self.options.costs);
         Ok(Summary {
             graph,
             runs: computation.before.runs,

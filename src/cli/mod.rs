@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod fuse;
 mod input;
+mod notes;
 mod outputs;
 mod show;
 mod stages;

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf, absolute};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::input::is_pipe;
@@ -27,9 +27,7 @@ impl<'a> Outputs<'a> {
         contents: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'a,
     ) -> Result<()> {
         match path {
-            Some(path) if is_pipe(path) || path == "/dev/stdout" => {
-                self.piped = Some(Box::new(contents))
-            }
+            Some(path) if is_stdout(path) => self.piped = Some(Box::new(contents)),
             Some(path) => self.drafts.push(Draft::write(path, contents)?),
             None => {}
         }
@@ -54,6 +52,34 @@ impl<'a> Outputs<'a> {
         }
         Ok(self.drafts.into_iter().try_for_each(Draft::commit)?)
     }
+}
+
+/// Refuses outputs that would replace each other, or one of `inputs`.
+pub fn require_apart<'p>(
+    inputs: impl IntoIterator<Item = &'p Path>,
+    outputs: impl Iterator<Item = &'p Path>,
+) -> Result<()> {
+    let place = |path: &Path| match is_stdout(path) {
+        true => Ok("-".into()),
+        false => path.canonicalize().or_else(|_| absolute(path)),
+    };
+    let files = inputs.into_iter().filter(|path| !is_pipe(path));
+    let inputs: Vec<PathBuf> = files.flat_map(place).collect();
+    let mut taken = Vec::new();
+    for path in outputs.filter(|&path| path != "/dev/null") {
+        let (name, place) = (path.display(), place(path)?);
+        ensure!(
+            !inputs.contains(&place),
+            "`{name}` is an input, and would be lost"
+        );
+        ensure!(!taken.contains(&place), "`{name}` is given for two outputs");
+        taken.push(place);
+    }
+    Ok(())
+}
+
+fn is_stdout(path: &Path) -> bool {
+    is_pipe(path) || path == "/dev/stdout"
 }
 
 pub fn print(text: impl Display) -> Result<()> {

@@ -1,17 +1,13 @@
 //! What `gradfuse fuse` tells of its work, as text or as JSON.
 
-use indexmap::IndexSet;
-use itertools::Itertools;
-use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
 use super::tables::{bucket_table, link_name, step_table};
-use crate::analysis::Transfers;
 use crate::compare::Outcome;
 use crate::cost::CostModel;
 use crate::formats::{Micros, Size, counted, graph_name, printable};
-use crate::ir::{CommKind, Fingerprint, Graph, Node};
-use crate::{Bucket, Optimality, Plan, Planner, Prediction, Refusal, mindspore};
+use crate::ir::{Fingerprint, Graph};
+use crate::{Bucket, Optimality, Plan, Prediction, Refusal};
 
 const MAX_REFUSALS: usize = 5;
 pub const NO_COLLECTIVES: &str = "No collectives, so nothing to fuse.\n";
@@ -24,81 +20,6 @@ pub struct Summary<'a> {
     pub plan: &'a Plan,
     pub peers: Vec<Outcome>,
     pub notes: Vec<String>,
-}
-
-/// What makes the prediction of `plan` less sure, or suggests a mistake in the input.
-pub fn notes(planner: &Planner<'_>, plan: &Plan, costs: &CostModel) -> Vec<String> {
-    let transfers = planner.allreduce_graph().transfers();
-    if transfers.is_empty() {
-        return why_no_collectives(transfers.graph()).into_iter().collect();
-    }
-    let groups: IndexSet<_> = transfers
-        .iter()
-        .map(|(_, transfer)| &transfers.key(transfer.key).group)
-        .collect();
-    let unused = costs
-        .group_links
-        .keys()
-        .filter(|group| !groups.contains(group))
-        .map(|group| {
-            format!(
-                "no collective is in the group `{group}`, only in `{}`",
-                groups.iter().take(8).format("`, `")
-            )
-        });
-    extrapolations(transfers, plan, costs)
-        .chain(unused)
-        .collect()
-}
-
-fn why_no_collectives(graph: &Graph) -> Option<String> {
-    if mindspore::is_forward_graph(graph) {
-        return Some("this is a forward graph; the strategies `cost` and `para-size` give its Mirrors fusion ids".into());
-    }
-    let ops: IndexSet<_, FxBuildHasher> = graph.nodes().iter().map(Node::op_name).collect();
-    let kinds = [
-        CommKind::AllReduce,
-        CommKind::AllGather,
-        CommKind::ReduceScatter,
-    ]
-    .map(CommKind::name);
-    let letters = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
-    let (op, kind) = ops
-        .iter()
-        .cartesian_product(kinds)
-        .find(|(op, kind)| letters(op).contains(&letters(kind)))?;
-    Some(format!(
-        "the op `{op}` counts as compute; the collective is spelled `{kind}`"
-    ))
-}
-
-/// One line for each link and kind whose buckets lie outside the measured sizes.
-fn extrapolations(
-    transfers: &Transfers<'_>,
-    plan: &Plan,
-    costs: &CostModel,
-) -> impl Iterator<Item = String> {
-    let keys: FxHashMap<_, _> = transfers
-        .iter()
-        .map(|(_, transfer)| (transfer.node, transfer.key))
-        .collect();
-    let by_curve = plan.buckets.iter().filter_map(|bucket| {
-        let group = &transfers
-            .key(*keys.get(&bucket.members.first()?.node)?)
-            .group;
-        Some((
-            (costs.group_links.get_index_of(group), bucket.kind),
-            bucket.bytes,
-        ))
-    });
-    by_curve.into_group_map().into_iter().sorted().filter_map(|((own_link, kind), sizes)| {
-        let link = own_link.map_or(&costs.link, |at| &costs.group_links[at]);
-        let range = link.curve(kind).measured_range();
-        let outside = sizes.iter().filter(|&&bytes| bytes > 0 && !range.contains(&bytes)).count();
-        let (least, most) = (Size(*range.start()), Size(*range.end()));
-        let buckets = counted(outside, &format!("{} bucket", kind.name()));
-        (outside > 0).then(|| format!("{} was measured from {least} to {most}, so the time of {buckets} is extrapolated", link.name))
-    })
 }
 
 impl Summary<'_> {
@@ -149,6 +70,7 @@ impl Summary<'_> {
             strategy: &'a str,
             plan_fingerprint: Fingerprint,
             prediction: Prediction,
+            exposed_us: f64,
             lower_bound_us: f64,
             optimality: Optimality,
             peers: &'a [Outcome],
@@ -163,6 +85,7 @@ impl Summary<'_> {
             strategy: &plan.strategy,
             plan_fingerprint: plan.fingerprint(),
             prediction: plan.prediction,
+            exposed_us: plan.prediction.exposed_us(),
             lower_bound_us: plan.lower_bound_us,
             optimality: plan.optimality,
             peers: &self.peers,

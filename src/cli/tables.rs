@@ -258,12 +258,19 @@ pub fn link_table(link: &Link) -> String {
 
 pub fn preset_table() -> String {
     let row = |preset: &Preset| {
-        let [small, large] = [1 << 10, 25 << 20]
-            .map(|bytes| Micros(preset.link().all_reduce.time_us(bytes)).to_string());
-        vec![preset.name.into(), small, large, preset.hardware.into()]
+        let curve = preset.link().all_reduce;
+        let least = *curve.measured_range().start();
+        let [small, large] = [least, 32 << 20].map(|bytes| Micros(curve.time_us(bytes)));
+        let small = format!("{small} at {:>8}", Size(least));
+        vec![
+            preset.name.into(),
+            small,
+            large.to_string(),
+            preset.hardware.into(),
+        ]
     };
     let table = table(
-        ["preset", ">1 KiB", ">25 MiB", "measured on"],
+        ["preset", ">smallest measured", ">32 MiB", "measured on"],
         Preset::ALL.iter().map(row),
     );
     format!(

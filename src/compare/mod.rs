@@ -148,7 +148,9 @@ fn contenders(transfers: &Transfers<'_>, options: &Options) -> Vec<Vec<StrategyS
                 ..named(Cost)
             })
             .collect(),
-        [2.0, 4.0, 8.0].map(|tail| para_size(options, tail)).into(),
+        [2.0, 8.0, 32.0, 128.0]
+            .map(|tail| para_size(options, tail))
+            .into(),
     ];
     fixed.map(|name| vec![named(name)]).chain(swept).collect()
 }

@@ -9,6 +9,7 @@ use super::Error;
 
 /// The version of graph, link and plan files that this release writes.
 pub(super) const VERSION: u32 = 1;
+const SIGHT_BYTES: usize = 20;
 
 /// Parses `text`; an error gives the line, the column and the field.
 pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Error> {
@@ -17,8 +18,18 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Error> {
         Some(field) if error.is_data() => {
             located(&error, format_args!("`{field}`: {}", cause(&error)))
         }
-        _ => located(&error, cause(&error)),
+        _ => located(&error, cause(&error) + &sight(text, &error)),
     })
+}
+
+/// What stands at a syntax error, such as the `NaN` that Python writes: a line may be megabytes.
+fn sight(text: &str, error: &serde_json::Error) -> String {
+    let line = text.lines().nth(error.line().saturating_sub(1));
+    let around = line.filter(|_| error.is_syntax()).map(|line| {
+        let from = line.floor_char_boundary(error.column().saturating_sub(SIGHT_BYTES));
+        line[from..line.ceil_char_boundary(error.column() + SIGHT_BYTES)].trim()
+    });
+    around.map_or_else(String::new, |around| format!(", near `{around}`"))
 }
 
 /// A file's text, on one line.

@@ -111,6 +111,23 @@ fn a_graph_without_collectives_comes_back_with_a_hint() {
 }
 
 #[test]
+fn a_slip_in_an_op_or_a_field_is_pointed_out() {
+    let graph = TINY
+        .replacen("AllReduce", "allreduce ", 1)
+        .replace("\"view\"", "\"View\"")
+        .replace("aten.sum", "fused_all_reduce_norm");
+    let (summary, _) = Sandbox::new().run("fuse -", &graph, 0);
+    assert_mentions(
+        &summary,
+        &[
+            "node `w2.grad`: the op `allreduce `",
+            "node `dy`: the field `View`",
+        ],
+    );
+    assert_eq!(summary.matches("note:").count(), 2, "{summary}");
+}
+
+#[test]
 fn a_long_plan_is_shortened_unless_asked() {
     let sandbox = with_resnet();
     let rows = |line| sandbox.stdout(line).matches(" AllReduce ").count();
@@ -282,6 +299,12 @@ fn a_failure_names_its_cause_and_leaves_no_file() {
         (
             "tiny.json --trace same --save-plan ./same",
             &["two outputs"],
+        ),
+        ("tiny.json --trace - --report /dev/stdout", &["two outputs"]),
+        ("tiny.json --trace ./tiny.json", &["would be lost"]),
+        (
+            "tiny.json -l link.json --save-plan link.json",
+            &["would be lost"],
         ),
     ];
     for ((arguments, expected), output) in cases.iter().zip(["new.json", "old.json"].iter().cycle())

@@ -129,6 +129,7 @@ fn each_fault_names_its_place_and_cause() {
             "\"TupleGetItem\"",
             &["node `dy`", "`index`"],
         ),
+        ("300.0", "NaN", &["line 6", "\"time_us\":NaN}"]),
         ("300.0", "-300.0", &["node `h`", "-300"]),
         ("300.0", "\"300\"", &["node `h`", "time_us"]),
         (

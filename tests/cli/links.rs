@@ -42,6 +42,15 @@ fn every_layout_gives_the_same_link() {
 }
 
 #[test]
+fn whole_numbers_may_be_floats() {
+    let link = parse_link(r#"{"ranks": 4.0, "points": [[1e3, 5]]}"#, "link").unwrap();
+    assert_eq!(
+        (link.ranks, link.all_reduce.points()),
+        (Some(4), &[(1000, 5.0)][..])
+    );
+}
+
+#[test]
 fn pasting_changes_nothing() {
     let edits: [fn(&str) -> String; 6] = [
         |line| format!("{line}\r\n\r\n"),
@@ -120,6 +129,7 @@ fn each_fault_names_its_place_and_cause() {
         ),
         (r#"{"ranks": 2, "points": []}"#, &["`points`", "empty"]),
         (r#"{"points": [[0, 5]]}"#, &["empty"]),
+        (r#"{"ranks": 2.5, "points": [[8, 1]]}"#, &["`ranks`: 2.5"]),
         (r#"{"ranks": 2}"#, &["missing field `points`"]),
         ("{\"points\":\n[[8, 1], [16]]}", &["line 2", "points[1]"]),
         (r#"{"points": [[8, 1], [16, -1]]}"#, &["16 bytes", "-1"]),

@@ -34,7 +34,7 @@ pub(super) fn parse(text: &str) -> Result<LinkRecord, Error> {
         }));
     };
     Ok(LinkRecord {
-        ranks: Some(all_reduce.ranks()),
+        ranks: Some(all_reduce.ranks().into()),
         points: all_reduce.points()?,
         all_gather: only(CommKind::AllGather)?.map(Table::points).transpose()?,
         reduce_scatter: only(CommKind::ReduceScatter)?
