@@ -60,7 +60,7 @@ pub(super) fn judge(report: &Report<'_>) -> Verdict {
     let hidden = all_is_hidden(report);
     let what_ifs = match hidden {
         Some(_) => Vec::new(),
-        None => what_if::try_all(report.before.graph, report.plan, report.options),
+        None => what_if::try_all(report),
     };
     let (limit, sentence) = hidden
         .or_else(|| removable_cause(report, &what_ifs))
@@ -76,9 +76,12 @@ pub(super) fn judge(report: &Report<'_>) -> Verdict {
 fn all_is_hidden(report: &Report<'_>) -> Option<Finding> {
     let step = &report.after.step;
     let (compute, exposed) = (Micros(step.compute_us), Micros(step.exposed_us()));
-    let sentence = format!(
-        "Compute limits the step: the ops take {compute}, and communication adds only {exposed}."
-    );
+    let added = match exposed.0 {
+        ..0.05 => "nothing".into(),
+        _ => format!("only {exposed}"),
+    };
+    let sentence =
+        format!("Compute limits the step: the ops take {compute}, and communication adds {added}.");
     (exposed.0 <= NEGLIGIBLE * compute.0).then_some((Limit::Compute, sentence))
 }
 
@@ -86,7 +89,7 @@ fn all_is_hidden(report: &Report<'_>) -> Option<Finding> {
 fn removable_cause(report: &Report<'_>, what_ifs: &[WhatIf]) -> Option<Finding> {
     let step = &report.after.step;
     let auto = what_ifs.iter().find(|one| one.change == Change::Auto);
-    let auto_us = auto.map_or(step.step_us, |auto| auto.step_us.min(step.step_us));
+    let auto_us = auto.map_or(step.step_us, |auto| auto.step_us);
     let exposed = Micros(step.exposed_us());
     what_ifs.iter().find_map(|&WhatIf { change, step_us }| {
         let memory_limit = Size(report.plan.prediction.memory_limit_bytes);

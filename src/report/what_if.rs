@@ -6,10 +6,10 @@ use std::thread;
 
 use serde::Serialize;
 
-use crate::cost::{CostModel, Curve};
-use crate::ir::Graph;
+use super::Report;
+use crate::cost::{CostModel, Curve, simulate};
 use crate::partition::Auto;
-use crate::{Options, Plan, Planner, Strategy};
+use crate::{Options, Planner, Strategy};
 
 /// One change to a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -28,7 +28,7 @@ pub enum Change {
     TwiceTheBandwidth,
 }
 
-/// The simulated step after a [`Change`], planned by `auto`.
+/// The simulated step after a [`Change`]: that of a new plan by `auto`, or of the old if it is faster.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct WhatIf {
@@ -38,8 +38,9 @@ pub struct WhatIf {
     pub step_us: f64,
 }
 
-/// Tries each change that can matter to `plan`, which was made for `graph`.
-pub(super) fn try_all(graph: &Graph, plan: &Plan, options: &Options) -> Vec<WhatIf> {
+/// Tries each change that can matter to the report's plan.
+pub(super) fn try_all(report: &Report<'_>) -> Vec<WhatIf> {
+    let Report { before, after, plan, options } = report;
     let changes = [
         Change::Auto,
         Change::NoOverhead,
@@ -51,10 +52,12 @@ pub(super) fn try_all(graph: &Graph, plan: &Plan, options: &Options) -> Vec<What
         let changed = change.applied_to(options);
         let is_new = match change {
             Change::Auto => plan.strategy != Auto.name(),
-            _ => changed != *options,
+            _ => changed != **options,
         };
-        let planner = is_new.then(|| Planner::new(graph, &changed))?.ok()?;
-        let step_us = planner.predict(&Auto).ok()?.step_us;
+        let planner = is_new.then(|| Planner::new(before.graph, &changed))?.ok()?;
+        // The search is not exhaustive, so the plan at hand may still be the better one.
+        let kept_us = simulate(after.graph, &changed.costs).step_us;
+        let step_us = planner.predict(&Auto).ok()?.step_us.min(kept_us);
         Some(WhatIf { change, step_us })
     };
     thread::scope(|scope| {
