@@ -1,8 +1,10 @@
-//! Reading and writing each file format, beside serde_json's untyped values on the same text.
+//! Reading and writing each file format, beside serde_json's untyped values on the same text;
+//! then reports and `compare`.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use gradfuse::compare::compare;
 use gradfuse::partition::Auto;
+use gradfuse::report::Report;
 use gradfuse::{Options, formats};
 use serde_json::Value;
 
@@ -44,10 +46,19 @@ fn plans_and_links(c: &mut Criterion) {
     c.bench_function("nccl-tests log/10,000 lines", |b| {
         b.iter(|| formats::parse_link(&log, "log").unwrap())
     });
+}
+
+fn reports(c: &mut Criterion) {
+    let (graph, options) = (formats::read_graph(BERT).unwrap(), Options::default());
+    let fused = gradfuse::fuse(&graph, &Auto, &options).unwrap();
+    let report = || Report::new(&graph, &fused.graph, &fused.plan, &options);
+    c.bench_function("report/page", |b| b.iter(|| report().html()));
+    c.bench_function("report/trace", |b| b.iter(|| report().trace()));
+    c.bench_function("report/picture", |b| b.iter(|| report().svg()));
     c.bench_function("compare/bert-base", |b| {
-        b.iter(|| compare(&graph, &Options::default()).unwrap())
+        b.iter(|| compare(&graph, &options).unwrap())
     });
 }
 
-criterion_group!(benches, graph_files, plans_and_links);
+criterion_group!(benches, graph_files, plans_and_links, reports);
 criterion_main!(benches);

@@ -211,10 +211,9 @@ impl Job<'_> {
             let worst =
                 worst.ok_or_else(|| self.input.fault("it has no collectives to report on"))?;
             if summaries.len() > 1 {
-                summaries[worst].notes.push(
-                    "the report and trace show this computation, which exposes the most time"
-                        .into(),
-                );
+                summaries[worst]
+                    .notes
+                    .push("what is drawn is this computation, which exposes the most time".into());
             }
             self.add_reports(
                 &mut outputs,

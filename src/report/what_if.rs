@@ -40,7 +40,12 @@ pub struct WhatIf {
 
 /// Tries each change that can matter to the report's plan.
 pub(super) fn try_all(report: &Report<'_>) -> Vec<WhatIf> {
-    let Report { before, after, plan, options } = report;
+    let Report {
+        before,
+        after,
+        plan,
+        options,
+    } = report;
     let changes = [
         Change::Auto,
         Change::NoOverhead,

@@ -4,10 +4,11 @@ use std::process::Stdio;
 use gradfuse::cost::{CostModel, simulate};
 use gradfuse::formats::{graph_to_json, parse_graph, read_link};
 use gradfuse::ir::GraphBuilder;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::links::log;
-use crate::{RESNET, Sandbox, TINY, assert_mentions};
+use crate::{RESNET, Sandbox, TINY, VERSION_1, assert_mentions};
 
 fn with_resnet() -> Sandbox {
     Sandbox::new().with("resnet.json.gz", fs::read(RESNET).unwrap())
@@ -219,22 +220,39 @@ fn a_saved_plan_gives_the_same_graph_and_no_other() {
 }
 
 #[test]
-fn a_plan_of_version_1_still_applies() {
-    let sandbox = Sandbox::new().with(
-        "plan.json",
-        include_str!("../../fixtures/graphs/tiny.plan.json"),
-    );
-    assert_eq!(
-        member_counts(&sandbox.json("fuse tiny.json --plan plan.json --json")),
-        [2, 1]
-    );
-    let later = sandbox
-        .read("plan.json")
-        .replace("\"gradfuse_plan\":1", "\"gradfuse_plan\":2");
+fn files_of_version_1_still_mean_the_same() {
+    let [graph, link, plan] = VERSION_1;
+    let sandbox = Sandbox::new()
+        .with("graph.json", graph)
+        .with("link.json", link);
+    let line = "fuse graph.json --link link.json --plan - --json";
+    let summary: Value = serde_json::from_str(&sandbox.run(line, plan, 0).0).unwrap();
+    let stored: Value = serde_json::from_str(plan).unwrap();
+    assert_eq!(member_counts(&summary), [2, 1, 2, 1]);
+    assert_eq!(summary["graphs"][0]["refusals"], stored["refusals"]);
+    assert_eq!(summary["graphs"][0]["prediction"]["peak_bytes"], 313_860);
+    assert!((step_us(&summary) - 296.0).abs() < 0.01);
+    assert_eq!(graph_to_json(&parse_graph(graph).unwrap()), graph);
+
+    let later = plan.replace("\"gradfuse_plan\":1", "\"gradfuse_plan\":2");
     assert_mentions(
-        sandbox.run("fuse tiny.json --plan -", &later, 1).1,
+        sandbox.run(line, &later, 1).1,
         &["stdin: unknown version 2"],
     );
+}
+
+#[test]
+fn every_process_writes_the_same_bytes() {
+    let sandbox = Sandbox::new().with("graph.json", VERSION_1[0]);
+    let run = |_| {
+        let line = "fuse graph.json -o out --save-plan plan --report page --trace trace --json";
+        let summary = sandbox.stdout(line);
+        (
+            summary,
+            ["out", "plan", "page", "trace"].map(|name| sandbox.read(name)),
+        )
+    };
+    assert!((0..20).map(run).all_equal());
 }
 
 #[test]

@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::links::{LOGS, log};
-use crate::{TINY, gzip};
+use crate::{TINY, VERSION_1, gzip};
 
 const SPLICES: &[&str] = &[
     "",
@@ -102,7 +102,9 @@ fn fuzz<T: Debug + PartialEq>(
 
 #[test]
 fn graph_files() {
-    fuzz(TINY, 3000, formats::parse_graph, formats::graph_to_json);
+    for text in [TINY, VERSION_1[0]] {
+        fuzz(text, 1500, formats::parse_graph, formats::graph_to_json);
+    }
     fuzz(
         gzip(TINY.as_bytes()),
         200,
@@ -128,13 +130,8 @@ fn link_files_and_logs() {
 fn plan_files_also_apply_or_fail_cleanly() {
     let parse = |text: &str| {
         let plan = formats::parse_plan(text)?;
-        plan.apply(&formats::parse_graph(TINY)?).ok();
+        plan.apply(&formats::parse_graph(VERSION_1[0])?).ok();
         Ok(plan)
     };
-    fuzz(
-        include_str!("../../fixtures/graphs/tiny.plan.json"),
-        1500,
-        parse,
-        formats::plan_to_json,
-    );
+    fuzz(VERSION_1[2], 1500, parse, formats::plan_to_json);
 }

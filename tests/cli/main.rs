@@ -16,6 +16,12 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 const TINY: &str = include_str!("../../fixtures/graphs/tiny.json");
+/// A graph, a link and a plan for the two.
+const VERSION_1: [&str; 3] = [
+    include_str!("../../fixtures/version-1/graph.json"),
+    include_str!("../../fixtures/version-1/link.json"),
+    include_str!("../../fixtures/version-1/plan.json"),
+];
 const RESNET: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/fixtures/graphs/resnet50.json.gz"
