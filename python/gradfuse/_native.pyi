@@ -22,7 +22,7 @@ from ._records import (
 )
 
 _Path: TypeAlias = str | PathLike[str]
-_Points: TypeAlias = Sequence[tuple[int, float]]
+_Points: TypeAlias = Iterable[tuple[int, float]]
 _Buckets: TypeAlias = Sequence[Sequence[int | str]]
 
 VERSION: Final[str]

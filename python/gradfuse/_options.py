@@ -7,7 +7,7 @@ from typing import TypeAlias, TypedDict
 from ._native import Link
 
 #: Bytes, or text such as "25MiB".
-Size: TypeAlias = int | str
+Size: TypeAlias = float | str
 #: A link, or what `Link.load` takes.
 LinkSource: TypeAlias = Link | str | PathLike[str]
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::exceptions::{PyIndexError, PyKeyError};
 use pyo3::prelude::*;
-use pyo3::types::{PyIterator, PyTuple};
+use pyo3::types::{PyIterator, PyString, PyTuple};
 
 use super::records::{self, Record};
 use super::text::{Reduced, reduce, without_bom};
@@ -27,12 +27,21 @@ impl From<ir::Graph> for Graph {
 }
 
 /// A node, by its id or its name.
-#[derive(FromPyObject)]
 pub enum NodeKey {
-    #[pyo3(annotation = "int")]
     Id(isize),
-    #[pyo3(annotation = "str")]
     Name(String),
+}
+
+impl FromPyObject<'_, '_> for NodeKey {
+    type Error = PyErr;
+
+    fn extract(key: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if key.is_instance_of::<PyString>() {
+            key.extract().map(Self::Name)
+        } else {
+            key.extract().map(Self::Id)
+        }
+    }
 }
 
 impl fmt::Display for NodeKey {

@@ -25,6 +25,17 @@ pub struct Link(pub cost::Link);
 
 type Points<'a> = &'a [(u64, f64)];
 
+/// Any iterable of points, as a link file has them.
+fn pairs(points: &Bound<'_, PyAny>) -> PyResult<Value> {
+    let pair = |point: PyResult<Bound<'_, PyAny>>| match to_value(&point?)? {
+        Value::Array(pair) if matches!(pair[..], [Value::Number(_), Value::Number(_)]) => Ok(pair),
+        other => Err(fail(format_args!(
+            "{other} is not a point; give (bytes, microseconds)"
+        ))),
+    };
+    points.try_iter()?.map(pair).collect()
+}
+
 #[pymethods]
 impl Link {
     #[new]
@@ -43,7 +54,7 @@ impl Link {
             ("reduce_scatter", reduce_scatter),
         ] {
             let in_field = |error| located(points.py(), format_args!("`{field}`"), error);
-            file[field] = table.map_or(Ok(Value::Null), to_value).map_err(in_field)?;
+            file[field] = table.map_or(Ok(Value::Null), pairs).map_err(in_field)?;
         }
         Self::from_json(&file.to_string())
     }

@@ -29,6 +29,7 @@ impl Settings {
                 value => drop(fields.insert(name.extract()?, value)),
             }
         }
+        round_sizes_down(&mut fields);
         let device = match fields.get("device") {
             Some(Value::Object(_)) => fields.remove("device").map(own_device).transpose()?,
             _ => None,
@@ -67,8 +68,23 @@ impl Settings {
 }
 
 fn read<T: DeserializeOwned>(fields: Map<String, Value>) -> PyResult<T> {
-    serde_path_to_error::deserialize(fields)
-        .map_err(|error| fail(format_args!("`{}`: {}", error.path(), error.inner())))
+    serde_path_to_error::deserialize(fields).map_err(|error| match error.inner().to_string() {
+        cause if cause.starts_with("unknown field") => {
+            fail(cause + ", or `strategy` and its settings")
+        }
+        cause => fail(format_args!("`{}`: {cause}", error.path())),
+    })
+}
+
+/// In Python, `8e9` and `0.9 * total` are floats.
+fn round_sizes_down(fields: &mut Map<String, Value>) {
+    for name in ["memory_limit", "max_bucket_bytes", "cap", "first_cap"] {
+        if let Some(size) = fields.get_mut(name).filter(|size| size.is_f64())
+            && let Some(bytes @ 0.0..) = size.as_f64()
+        {
+            *size = (bytes as u64).into();
+        }
+    }
 }
 
 fn own_device(figures: Value) -> PyResult<Device> {

@@ -169,7 +169,7 @@ def test_given_buckets_are_kept_or_refused():
 
 
 def test_a_setting_is_a_number_or_text_with_a_unit():
-    numbers = dict(cap=2000, launch_overhead=5, packing_bandwidth=1e9, link=Link.load(SLOW))
+    numbers = dict(cap=2e3 + 0.5, launch_overhead=5, packing_bandwidth=1e9, link=Link.load(SLOW))
     texts = dict(cap="2kB", launch_overhead="5us", packing_bandwidth="1GB/s", link=SLOW)
     plans = [
         gradfuse.plan(chain(), strategy="size-cap", memory_limit="unlimited", count=None, **given)
@@ -199,7 +199,7 @@ def test_the_typed_options_are_those_that_the_library_reads():
         gradfuse.plan(chain(), caps=1)
     typed = set(gradfuse.Options.__annotations__)
     listed = set(str(error.value).split("expected one of")[1].split("`")[1::2])
-    assert listed <= typed
+    assert "strategy" in listed and listed <= typed
     for name in typed:
         with pytest.raises(Error, match=f"^`{name}[^:]*: (?!unknown field)"):
             gradfuse.plan(chain(), **{name: [[]]})
@@ -274,16 +274,18 @@ def test_a_report_is_saved_in_the_form_that_its_name_says(tmp_path):
 
 
 def test_a_link_gives_times():
-    link = Link(4, [(3000, 40), (1000, 20)], name="lab", all_gather=[(1000, 7)])
+    link = Link(4, {3000: 40, 1e3: 20}.items(), name="lab", all_gather=[(1000, 7)])
     assert (link.name, link.ranks, link.points) == ("lab", 4, [(1000, 20), (3000, 40)])
     assert (link.all_gather, link.reduce_scatter) == ([(1000, 7)], None)
     kinds = ["AllReduce", "AllGather", "ReduceScatter"]
     assert [link.time_us(2000, kind) for kind in kinds] == pytest.approx([30, 14, 15])
     assert link.scaled(2).time_us(2000) == pytest.approx(60)
     assert all(Link.load(name).ranks for name in Link.presets())
-    for faulty in lambda: Link(2, []), lambda: Link(2, [(8, -1)]), lambda: link.scaled(-1):
-        with pytest.raises(Error):
-            faulty()
+    for points in [], [(8, -1)], [(8, 1, 2)], [8], [(0.5, 8)], [("8", 1)]:
+        with pytest.raises(Error, match=r"^`points"):
+            Link(2, points)
+    with pytest.raises(Error, match="factor"):
+        link.scaled(-1)
 
 
 @pytest.mark.parametrize("value", [chain(), gradfuse.plan(chain()), Link.load(SLOW)], ids=repr)
