@@ -3,46 +3,36 @@
 //! Keeping the order alone would not do: a host may schedule the graph again, and then only the
 //! edge holds the two ops apart.
 
+use indexmap::IndexSet;
 use itertools::{Itertools, iproduct};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::meaning::Number;
 use super::{CheckError, Checker};
 use crate::id::Lists;
 use crate::ir::NodeId;
 
-/// The ops of the new graph that make one part of a value; identical collectives are several.
-type Makers<'c> = &'c [NodeId];
-
 pub(super) fn edges_survive(checker: &Checker<'_>) -> Result<(), CheckError> {
     let (old, new) = (&checker.old, &checker.new);
     if old.ordered.is_empty() {
         return Ok(());
     }
+    let made = new.made.iter().map(|made| (made.result as u32, made.node));
+    let made_by = Lists::from_pairs(checker.times_made.len(), &made.collect_vec());
+    let makers = Makers::of(checker, &made_by);
     let edges = Edges::of(checker);
-    let made: Vec<_> = new
-        .made
-        .iter()
-        .map(|made| (made.result as u32, made.node))
-        .collect();
-    let made_by = Lists::from_pairs(checker.times_made.len(), &made);
-    let ends = old
-        .ordered
-        .iter()
-        .flat_map(|&id| old.graph[id].after.iter().copied().chain([id]));
-    let makers: FxHashMap<_, _> = ends
-        .unique()
-        .map(|id| (id, makers_of(checker, &made_by, id)))
-        .collect();
 
+    let mut joined = FxHashSet::default();
     for &follower in &old.ordered {
         let item = item_that_may_carry(checker, follower);
         for &leader in &old.graph[follower].after {
-            let holds = |(leaders, followers): (&Makers<'_>, &Makers<'_>)| {
-                edges.join(leaders, followers)
-                    || item.is_some_and(|item| edges.join(leaders, &[item]))
+            let holds = |(&from, &to): (&usize, &usize)| {
+                let leaders = makers.sets[from];
+                joined.contains(&(from, to))
+                    || (edges.join(leaders, makers.sets[to]) && joined.insert((from, to)))
+                    || edges.join(leaders, item.as_slice())
             };
-            if !iproduct!(&makers[&leader], &makers[&follower]).all(holds) {
+            if !iproduct!(&makers.of_end[&leader], &makers.of_end[&follower]).all(holds) {
                 let name = |id: NodeId| old.graph[id].name.clone();
                 return Err(CheckError::EdgeLost {
                     node: name(follower),
@@ -54,42 +44,82 @@ pub(super) fn edges_survive(checker: &Checker<'_>) -> Result<(), CheckError> {
     Ok(())
 }
 
-/// The ordering edges of the new graph. One from an item counts as one from its fused op.
-struct Edges(FxHashSet<(NodeId, NodeId)>);
+/// Which ops of the new graph do the work of each end of an old edge.
+struct Makers<'c> {
+    /// The ops that make one value, in order. Identical collectives are several.
+    sets: IndexSet<&'c [NodeId], FxBuildHasher>,
+    /// A set for each part of the end's value. Parts that stay together count once.
+    of_end: FxHashMap<NodeId, Vec<usize>>,
+}
 
-impl Edges {
-    fn of(Checker { new, .. }: &Checker<'_>) -> Self {
-        let into = |&id: &NodeId| {
-            new.graph[id]
-                .after
-                .iter()
-                .map(move |&leader| (new.site_of(leader), id))
+impl<'c> Makers<'c> {
+    fn of(checker: &'c Checker<'_>, made_by: &'c Lists<NodeId>) -> Self {
+        let old = &checker.old;
+        let mut sets = IndexSet::default();
+        let of_result = made_by.iter().map(|ops| sets.insert_full(ops).0);
+        let of_result = of_result.collect_vec();
+        let ends = old.ordered.iter().copied();
+        let ends = ends.flat_map(|id| old.graph[id].after.iter().copied().chain([id]));
+        let sets_of = |id: NodeId| match old.value(id) {
+            Number::Plain(_) => (
+                id,
+                vec![sets.insert_full(checker.moved_to[id].as_slice()).0],
+            ),
+            number => {
+                let parts = checker.numbering.parts(number).into_iter();
+                (id, parts.map(|result| of_result[result]).unique().collect())
+            }
         };
-        Self(new.ordered.iter().flat_map(into).collect())
-    }
-
-    fn join(&self, leaders: Makers<'_>, followers: Makers<'_>) -> bool {
-        iproduct!(leaders, followers)
-            .any(|(&leader, &follower)| self.0.contains(&(leader, follower)))
+        let of_end = ends.unique().map(sets_of).collect();
+        Self { sets, of_end }
     }
 }
 
-/// The makers of each part of what the old node `id` made. Parts that stay together count once.
-fn makers_of<'c>(
-    checker: &'c Checker<'_>,
-    made_by: &'c Lists<NodeId>,
-    id: NodeId,
-) -> Vec<Makers<'c>> {
-    match checker.old.value(id) {
-        Number::Plain(_) => vec![checker.moved_to[id.index()].as_slice()],
-        number => checker
-            .numbering
-            .parts(number)
-            .into_iter()
-            .map(|result| &made_by[result])
-            .unique()
-            .collect(),
+/// The ordering edges of the new graph, as sorted lists. One from an item counts as one from its
+/// fused op.
+struct Edges {
+    followers: Lists<NodeId>,
+    leaders: Lists<NodeId>,
+}
+
+impl Edges {
+    fn of(Checker { new, .. }: &Checker<'_>) -> Self {
+        let edges = new.ordered.iter().flat_map(|&id| {
+            let leaders = new.graph[id].after.iter();
+            leaders.map(move |&leader| [new.site_of(leader), id])
+        });
+        let edges = edges.sorted_unstable().collect_vec();
+        let by_end = |end: usize| {
+            let pairs = edges
+                .iter()
+                .map(|edge| (edge[end].index() as u32, edge[1 - end]));
+            Lists::from_pairs(new.graph.len(), &pairs.collect_vec())
+        };
+        Self {
+            followers: by_end(0),
+            leaders: by_end(1),
+        }
     }
+
+    /// Whether an edge leads from one sorted set to the other. It looks from the smaller.
+    fn join(&self, leaders: &[NodeId], followers: &[NodeId]) -> bool {
+        if leaders.len() <= followers.len() {
+            leaders
+                .iter()
+                .any(|&id| meet(&self.followers[id], followers))
+        } else {
+            followers.iter().any(|&id| meet(&self.leaders[id], leaders))
+        }
+    }
+}
+
+fn meet(one: &[NodeId], other: &[NodeId]) -> bool {
+    let [short, long] = if one.len() <= other.len() {
+        [one, other]
+    } else {
+        [other, one]
+    };
+    short.iter().any(|id| long.binary_search(id).is_ok())
 }
 
 /// An item of a fused op that had an edge of its own may keep it.
