@@ -9,6 +9,7 @@ mod error;
 mod graph;
 mod kernels;
 mod link;
+mod mindspore;
 mod passes;
 mod plan;
 mod records;
@@ -36,6 +37,8 @@ mod _native {
     };
     #[pymodule_export]
     use super::link::Link;
+    #[pymodule_export]
+    use super::mindspore::comm_fusion_ids;
     #[pymodule_export]
     use super::passes::{check, fuse, plan, simulate};
     #[pymodule_export]
