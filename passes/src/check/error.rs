@@ -109,12 +109,12 @@ pub enum CheckError {
         barrier: Name,
     },
     /// A push or pull passed a push of the same weight.
-    #[error("{} changed places with a push of the weight {weight}", quoted(.node))]
+    #[error("{} changed places with a push of the weight {}", quoted(.node), quoted(.weight))]
     CrossedPush {
         /// The push or pull, as the original names it.
         node: Name,
-        /// Its `name` attribute.
-        weight: String,
+        /// Its `name` attribute, or else its operand.
+        weight: Name,
     },
     /// An ordering edge is broken or gone.
     #[error("{} must follow {}, but the `after` edge between them is gone", quoted(.node), quoted(.earlier))]

@@ -64,7 +64,7 @@ pub(super) struct Meaning<'g> {
     /// An era is the number of barriers passed.
     eras: Vec<u32>,
     /// How often each weight has been pushed.
-    pushes: FxHashMap<&'g Value, u32>,
+    pushes: FxHashMap<&'g str, u32>,
     tuples_known: usize,
 }
 
@@ -131,8 +131,8 @@ impl<'g> Meaning<'g> {
         let node = &self.graph[id];
         let mut signature =
             Signature::of(node, operand, self.value(node.inputs[operand]), self.era());
-        if let Some(weight) = signature.weight {
-            let pushes = self.pushes.entry(weight).or_default();
+        if node.comm().is_some_and(CommKind::is_server_op) {
+            let pushes = self.pushes.entry(self.weight_of(id, operand)).or_default();
             signature.pushes_before = *pushes;
             *pushes += u32::from(node.comm() == Some(CommKind::PushWeight));
         }
@@ -143,6 +143,13 @@ impl<'g> Meaning<'g> {
             result,
         });
         result
+    }
+
+    /// The weight that a push or pull is about: its `name`, or else its operand.
+    pub fn weight_of(&self, id: NodeId, operand: usize) -> &'g str {
+        let node = &self.graph[id];
+        let name = node.member_attr(operand, "name").and_then(Value::as_str);
+        name.unwrap_or(&self.graph[node.inputs[operand]].name)
     }
 
     fn advance(&mut self, id: NodeId, number: Number) {

@@ -261,8 +261,7 @@ impl<'g> Checker<'g> {
             .zip_longest(new.outputs().iter().copied());
         let loss = old.loss().into_iter().zip_longest(new.loss());
         let differs = |pair: &EitherOrBoth<NodeId>| {
-            pair.clone()
-                .both()
+            pair.both()
                 .is_none_or(|(was, is)| !self.same_value(was, is))
         };
         let mut ends = outputs

@@ -17,7 +17,7 @@ pub(super) struct Signature<'g> {
     /// An op with an effect is tied to its name, and each operand to its place.
     pinned: Option<(&'g Name, usize)>,
     /// The `name` and `index` of a push or pull.
-    pub weight: Option<&'g Value>,
+    weight: Option<&'g Value>,
     index: Option<&'g Value>,
     /// The pushes of the same weight that come earlier.
     pub pushes_before: u32,
@@ -130,7 +130,7 @@ pub(super) fn explain<'g>(
     } else {
         CheckError::CrossedPush {
             node,
-            weight: found.weight.map(Value::to_string).unwrap_or_default(),
+            weight: new.weight_of(made.node, made.operand).into(),
         }
     }
 }

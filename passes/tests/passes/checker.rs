@@ -135,10 +135,12 @@ rewrites! {
         "`a` changed its `index` from 0 to 1";
     refuses_a_pull_before_its_push: r#"a = PushWeight(x) {name="w"}; b = PullWeight(y) {name="w"}"# =>
         r#"b = PullWeight(y) {name="w"}; a = PushWeight(x) {name="w"}"#,
-        r#"`b` changed places with a push of the weight "w""#;
+        "`b` changed places with a push of the weight `w`";
+    refuses_a_nameless_pull_before_its_push: "a = PushWeight(x); b = PullWeight(x)" => "b = PullWeight(x); a = PushWeight(x)",
+        "`b` changed places with a push of the weight `x`";
     refuses_swapped_pushes: r#"a = PushWeight(x) {name="w"}; b = PushWeight(y) {name="w"}"# =>
         r#"b = PushWeight(y) {name="w"}; a = PushWeight(x) {name="w"}"#,
-        r#"`b` changed places with a push of the weight "w""#;
+        "`b` changed places with a push of the weight `w`";
     refuses_one_pull_for_two: r#"a = PullWeight(x) {name="w"}; b = PullWeight(x) {name="w"}"# => r#"a = PullWeight(x) {name="w"}"#,
         "`a` was dropped: nothing does its work on `x`";
 }

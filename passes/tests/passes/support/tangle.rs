@@ -23,8 +23,27 @@ enum Kind {
     Repeat,
 }
 
+/// Legal, but seldom seen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Quirk {
+    EmptyTensor,
+    Untimed,
+    /// Even a parameter or a collective.
+    Timed,
+    /// Even a collective.
+    View,
+    /// Even an input.
+    Barrier,
+    BarrierOnItems,
+    ReadsAnyValueWhole,
+    MixesDtypes,
+    Loss,
+    NamedLikeABucket,
+}
+
 #[derive(Clone, Debug)]
 struct Recipe {
+    quirk: Option<Quirk>,
     kind: Kind,
     inputs: Vec<Index>,
     after: Option<Index>,
@@ -42,7 +61,7 @@ struct Recipe {
 pub fn tangle(recipes: usize) -> impl Strategy<Value = Graph> {
     vec(recipe(), 1..=recipes).prop_map(|recipes| {
         let mut tangle = Tangle::default();
-        tangle.push(Node::new("x", Op::Input, tensor(DType::F32, 64)));
+        tangle.push(Node::new("x", Op::Input, tensor(DType::F32, 64)), None);
         recipes.iter().for_each(|recipe| tangle.add(recipe));
         tangle.builder.finish().unwrap()
     })
@@ -87,9 +106,22 @@ fn recipe() -> impl Strategy<Value = Recipe> {
         ),
     );
     let dtype = select(&[DType::F32, DType::F32, DType::F32, DType::Bf16][..]);
+    let quirks = [
+        Quirk::EmptyTensor,
+        Quirk::Untimed,
+        Quirk::Timed,
+        Quirk::View,
+        Quirk::Barrier,
+        Quirk::BarrierOnItems,
+        Quirk::ReadsAnyValueWhole,
+        Quirk::MixesDtypes,
+        Quirk::Loss,
+        Quirk::NamedLikeABucket,
+    ];
+    let quirk = weighted(0.15, select(quirks.to_vec()));
     let edges = (vec(any::<Index>(), 1..=3), weighted(0.12, any::<Index>()));
     (
-        kind,
+        (kind, quirk),
         edges,
         effect,
         rule,
@@ -100,8 +132,19 @@ fn recipe() -> impl Strategy<Value = Recipe> {
         any::<bool>(),
     )
         .prop_map(
-            |(kind, (inputs, after), effect, rule, dtype, log_rows, time_us, choice, is_output)| {
+            |(
+                (kind, quirk),
+                (inputs, after),
+                effect,
+                rule,
+                dtype,
+                log_rows,
+                time_us,
+                choice,
+                is_output,
+            )| {
                 Recipe {
+                    quirk,
                     kind,
                     inputs,
                     after,
@@ -142,8 +185,21 @@ impl Tangle {
             .effect
             .filter(|_| !node.inputs.is_empty())
             .unwrap_or_default();
+        match recipe.quirk {
+            Some(Quirk::Untimed) => node.time_us = None,
+            Some(Quirk::Timed) => node.time_us = Some(recipe.time_us.into()),
+            Some(Quirk::View) => node.view = !node.inputs.is_empty(),
+            Some(Quirk::Barrier) => node.effect = Effect::Barrier,
+            Some(Quirk::ReadsAnyValueWhole) if matches!(node.op, Op::Opaque(_)) => {
+                node.inputs[0] = *recipe.inputs[0].get(&self.all);
+            }
+            Some(Quirk::NamedLikeABucket) => {
+                node.name = format!("bucket.{}", self.all.len()).into()
+            }
+            _ => {}
+        }
         let parts = node.ty.as_tuple().map_or(0, <[Type]>::len);
-        let id = self.push(node);
+        let id = self.push(node, recipe.quirk);
         if recipe.is_output && (parts == 0 || recipe.choice == 15) {
             self.builder.output(id);
         }
@@ -158,9 +214,12 @@ impl Tangle {
                 ty,
             );
             item.inputs.push(id);
+            if recipe.quirk == Some(Quirk::BarrierOnItems) {
+                item.effect = Effect::Barrier;
+            }
             item.after
                 .extend((recipe.choice == 12).then(|| *recipe.inputs[0].get(&self.all)));
-            let item = self.push(item);
+            let item = self.push(item, recipe.quirk);
             if recipe.is_output {
                 self.builder.output(item);
             }
@@ -168,7 +227,8 @@ impl Tangle {
     }
 
     fn node(&self, recipe: &Recipe) -> Node {
-        let ty = tensor(recipe.dtype, 1 << recipe.log_rows);
+        let rows = u64::from(recipe.quirk != Some(Quirk::EmptyTensor)) << recipe.log_rows;
+        let ty = tensor(recipe.dtype, rows);
         // Counted from the end, so that shrinking keeps neighbours together.
         let pick =
             |index: &Index| &self.tensors[self.tensors.len() - 1 - index.index(self.tensors.len())];
@@ -192,9 +252,14 @@ impl Tangle {
         }
     }
 
-    fn push(&mut self, node: Node) -> NodeId {
+    fn push(&mut self, node: Node, quirk: Option<Quirk>) -> NodeId {
         let tensor = node.ty.as_tensor().cloned();
-        let id = self.builder.push(node).id();
+        let added = self.builder.push(node);
+        let id = if quirk == Some(Quirk::Loss) {
+            added.loss().id()
+        } else {
+            added.id()
+        };
         self.all.push(id);
         self.tensors.extend(tensor.map(|tensor| (id, tensor)));
         id
@@ -208,9 +273,9 @@ fn collective(
     recipe: &Recipe,
 ) -> Node {
     let rows = |ty: &TensorType| ty.dims()[0];
-    let alike = operands
-        .iter()
-        .filter(|(_, ty)| ty.dtype() == operands[0].1.dtype());
+    let alike = operands.iter().filter(|(_, ty)| {
+        ty.dtype() == operands[0].1.dtype() || recipe.quirk == Some(Quirk::MixesDtypes)
+    });
     let divides = alike.clone().all(|(_, ty)| rows(ty).is_multiple_of(2));
     let kind = if kind == CommKind::ReduceScatter && !divides {
         CommKind::AllReduce
