@@ -2,8 +2,9 @@
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
+import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gradfuse import Error

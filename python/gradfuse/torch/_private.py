@@ -177,7 +177,7 @@ def order_kernels_at(
         kernels = (
             Kernel(
                 operation.get_operation_name(),
-                [read.name for read in operation.get_reads()],
+                list(operation.get_read_names()),
                 [buffer.get_name() for buffer in operation.get_outputs()],
                 isinstance(operation, collective),
             )
