@@ -23,7 +23,8 @@ pub struct Options {
     pub max_operands: Option<usize>,
     /// Each member starts at a multiple of this many bytes in its bucket's buffer.
     pub alignment: u64,
-    /// Moves only collectives, for hosts that cannot follow a new order of the compute ops.
+    /// Moves only collectives and the free views of their results, for hosts that cannot follow a
+    /// new order of the compute ops.
     pub keep_compute_order: bool,
     /// Sends a gather again, rather than keep the result of an identical earlier one.
     pub keep_repeats: bool,

@@ -1,9 +1,7 @@
 //! The way from a graph to a checked rewrite.
 
-use std::sync::OnceLock;
-
 use crate::analysis::AllreduceGraph;
-use crate::cost::bound::lower_bound_us;
+
 use crate::cost::simulator::step_us;
 use crate::cost::{CostModel, memory};
 use crate::ir::Graph;
@@ -42,7 +40,6 @@ pub fn plan(graph: &Graph, strategy: &dyn Strategy, options: &Options) -> Result
 pub struct Planner<'g> {
     graph: AllreduceGraph<'g>,
     options: &'g Options,
-    lower_bound_us: OnceLock<f64>,
 }
 
 impl<'g> Planner<'g> {
@@ -52,7 +49,6 @@ impl<'g> Planner<'g> {
         Ok(Self {
             graph: AllreduceGraph::build(graph, options),
             options,
-            lower_bound_us: OnceLock::new(),
         })
     }
 
@@ -63,9 +59,7 @@ impl<'g> Planner<'g> {
 
     /// A simulated step time that no legal plan can beat.
     pub fn lower_bound_us(&self) -> f64 {
-        *self
-            .lower_bound_us
-            .get_or_init(|| lower_bound_us(self.graph.transfers()))
+        self.graph.transfers().lower_bound_us()
     }
 
     /// The plan of `strategy`.

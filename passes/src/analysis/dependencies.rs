@@ -36,7 +36,9 @@ impl Dependencies {
             if node.effect != Effect::None {
                 edges.extend(last_effect.replace(task));
             }
-            if keep_compute_order && matches!(node.op, Op::Opaque(_) | Op::Mirror) {
+            // A free view of a collective's result is no compute, only a place to wait for it.
+            let is_wait = node.view && tasks.time_us[task] == 0.0 && !tasks.awaits[task].is_empty();
+            if keep_compute_order && matches!(node.op, Op::Opaque(_) | Op::Mirror) && !is_wait {
                 edges.extend(last_op.replace(task));
             }
             if let Some(kind) = node.comm().filter(|kind| kind.is_server_op()) {
@@ -84,9 +86,7 @@ impl Dependencies {
         leads
     }
 
-    /// By task: the transfer, or the op with no followers, that every path from it meets first.
-    /// The ops of one owner can be postponed together, and nothing else notices.
-    pub fn owners(&self, tasks: &Tasks) -> Vec<Option<TaskId>> {
+    pub(super) fn owners(&self, tasks: &Tasks) -> Vec<Option<TaskId>> {
         let mut owner = vec![None; tasks.len()];
         for task in tasks.ids().rev() {
             owner[task] = match &self.after[task] {

@@ -4,13 +4,13 @@ use std::ops::Index;
 use std::sync::OnceLock;
 
 use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::dependencies::Dependencies;
 use super::tasks::{TaskId, Tasks};
 use super::{FusionKey, KeyId};
 use crate::Options;
-use crate::cost::{Charge, CostModel, Tariff, memory};
+use crate::cost::{Charge, CostModel, Tariff, bound, memory};
 use crate::id::{Lists, define_id};
 use crate::ir::{CommKind, Effect, Graph, Name, NodeId, Value};
 use crate::schedule::Schedule;
@@ -152,6 +152,8 @@ pub struct Transfers<'g> {
     by_key: Lists<TransferId>,
     independent: bool,
     input_peak: OnceLock<u64>,
+    lower_bound_us: OnceLock<f64>,
+    owners: OnceLock<Vec<Option<TaskId>>>,
 }
 
 impl<'g> Transfers<'g> {
@@ -182,6 +184,8 @@ impl<'g> Transfers<'g> {
             by_key,
             independent,
             input_peak: OnceLock::new(),
+            lower_bound_us: OnceLock::new(),
+            owners: OnceLock::new(),
         }
     }
 
@@ -237,9 +241,19 @@ impl<'g> Transfers<'g> {
         self.graph[self[id].node].member_attr(self[id].operand, name)
     }
 
+    pub(crate) fn tariff(&self, id: TransferId) -> &Tariff {
+        &self.work.tariffs[self[id].key]
+    }
+
     /// The sum of the op times.
     pub fn compute_us(&self) -> f64 {
         self.work.tasks.compute_us
+    }
+
+    pub(crate) fn lower_bound_us(&self) -> f64 {
+        *self
+            .lower_bound_us
+            .get_or_init(|| bound::lower_bound_us(self))
     }
 
     /// The limit in `options`, or else 1.05 times the input's peak.
@@ -257,33 +271,32 @@ impl<'g> Transfers<'g> {
         self.independent
     }
 
-    /// For each transfer, the first that does the same to the same input with no barrier between.
-    /// One with ordering edges is like no other.
+    /// By task: the transfer, or the op with no followers, that every path from it meets first.
+    /// The ops of one owner can be postponed together, and nothing else notices.
+    pub(crate) fn owners(&self) -> &[Option<TaskId>] {
+        self.owners
+            .get_or_init(|| self.dependencies.owners(&self.work.tasks))
+    }
+
+    /// For each transfer, the first that does the same to the same value with no barrier between.
     pub(crate) fn originals(&self) -> Vec<TransferId> {
+        let tasks = &self.work.tasks;
         let mut first = FxHashMap::with_capacity_and_hasher(self.len(), FxBuildHasher);
-        let ordered: FxHashSet<NodeId> = self
-            .graph
-            .nodes()
-            .iter()
-            .flat_map(|node| &node.after)
-            .copied()
-            .collect();
-        let originals = self.iter().map(|(id, transfer)| {
-            let input = self.graph[transfer.node].inputs[transfer.operand];
-            let mut names = [transfer.node]
-                .into_iter()
-                .chain(self.work.tasks.item_of(transfer.task));
-            let is_free = self.graph[transfer.node].after.is_empty()
-                && !names.any(|id| ordered.contains(&id));
-            if transfer.fusable && is_free && !transfer.kind.is_server_op() {
+        let mut originals: Vec<TransferId> = Vec::with_capacity(self.len());
+        for (id, transfer) in self.iter() {
+            let input = tasks.first_of[self.graph[transfer.node].inputs[transfer.operand]];
+            let value =
+                tasks.transfer[input].map_or(input, |earlier| self[originals[earlier]].task);
+            let may_repeat = transfer.fusable && !transfer.kind.is_server_op();
+            originals.push(if may_repeat {
                 *first
-                    .entry((input, transfer.key, transfer.era))
+                    .entry((value, transfer.key, transfer.era))
                     .or_insert(id)
             } else {
                 id
-            }
-        });
-        originals.collect()
+            });
+        }
+        originals
     }
 }
 

@@ -48,6 +48,8 @@ pub(crate) struct Piece {
     pub from_bytes: u64,
     pub from_us: f64,
     pub us_per_byte: f64,
+    /// The least time per byte of any size up to `from_bytes`.
+    best_rate: f64,
 }
 
 impl Piece {
@@ -90,11 +92,17 @@ impl Curve {
         )
     }
 
+    /// The curve on which nothing takes time.
+    pub(crate) fn free() -> Self {
+        Self::through(vec![(1, 0.0)])
+    }
+
     fn through(points: Vec<(u64, f64)>) -> Self {
         let piece = |(from_bytes, from_us), us_per_byte| Piece {
             from_bytes,
             from_us,
             us_per_byte,
+            best_rate: f64::INFINITY,
         };
         let last = points[points.len() - 1];
         let mut pieces = vec![piece((0, points[0].1), 0.0)];
@@ -106,17 +114,26 @@ impl Curve {
         }));
         pieces.push(piece(last, last.1 / last.0 as f64));
         pieces.dedup_by(|next, piece| next.us_per_byte == piece.us_per_byte);
+        for at in 1..pieces.len() {
+            pieces[at].best_rate = pieces[at - 1]
+                .best_rate
+                .min(pieces[at].from_us / pieces[at].from_bytes as f64);
+        }
         Self { points, pieces }
     }
 
     /// The time of a collective whose whole buffer has this size.
     #[inline]
     pub fn time_us(&self, bytes: u64) -> f64 {
-        self.pieces[self
+        self.piece(bytes).time_us(bytes)
+    }
+
+    #[inline]
+    fn piece(&self, bytes: u64) -> &Piece {
+        &self.pieces[self
             .pieces
             .partition_point(|piece| piece.from_bytes <= bytes)
             - 1]
-        .time_us(bytes)
     }
 
     /// The points by rising size, with their times lowered.
@@ -148,16 +165,24 @@ impl Curve {
         &self.pieces
     }
 
-    /// The least time per byte of any collective of at most `bytes`.
-    pub(crate) fn best_rate(&self, bytes: u64) -> f64 {
-        let sizes = self
+    /// This curve with the first `bytes` of each collective free.
+    pub(crate) fn discounted(&self, bytes: u64) -> Self {
+        let shifted = self
             .points
             .iter()
-            .map(|&(size, _)| size)
-            .filter(|&size| size < bytes);
-        let rates = sizes
-            .chain([bytes.max(1)])
-            .map(|size| self.time_us(size) / size as f64);
-        rates.fold(f64::INFINITY, f64::min)
+            .map(|&(size, time)| (size.saturating_add(bytes), time));
+        Self::new(shifted).expect("the times are those of a curve")
+    }
+
+    /// The least time per byte of any collective of at most `bytes`.
+    pub(crate) fn best_rate(&self, bytes: u64) -> f64 {
+        let bytes = bytes.max(1);
+        let piece = self.piece(bytes);
+        piece.best_rate.min(piece.time_us(bytes) / bytes as f64)
+    }
+
+    /// A time that no cuts of so many bytes can beat. It never falls as they grow.
+    pub(crate) fn least_us(&self, bytes: u64) -> f64 {
+        bytes as f64 * self.best_rate(bytes)
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod bound;
 mod curve;
+pub(crate) mod cuts;
 mod device;
 mod link;
 pub(crate) mod memory;

@@ -19,6 +19,9 @@ pub struct CostModel {
     /// The link of every group that has none of its own.
     pub link: Link,
     /// Links by the `group` attribute. All groups still share one network stream.
+    ///
+    /// Pushes and pulls go over the link named [`SERVER`](Self::SERVER) here. With none they take
+    /// no time, as the times of a ring say nothing of a server, and so merge as far as they may.
     pub group_links: IndexMap<Name, Link>,
     /// How fast a bucket of several members is copied into its flat buffer (on the compute
     /// stream) and out again (on the network stream). The buffer then counts as memory too.
@@ -34,6 +37,9 @@ pub struct CostModel {
 }
 
 impl CostModel {
+    /// The name of the link to the parameter servers.
+    pub const SERVER: &str = "server";
+
     /// A model in which only `link` costs anything.
     pub fn new(link: Link) -> Self {
         Self {
@@ -45,6 +51,15 @@ impl CostModel {
     /// The link of the group with this name.
     pub fn link_of(&self, group: &str) -> &Link {
         self.group_links.get(group).unwrap_or(&self.link)
+    }
+
+    /// The link that this kind of communication takes in `group`, unless it has none.
+    pub fn link_for(&self, kind: CommKind, group: &str) -> Option<&Link> {
+        if kind.is_server_op() {
+            self.group_links.get(Self::SERVER)
+        } else {
+            Some(self.link_of(group))
+        }
     }
 
     /// Whether the op times of `graph` would be estimates, because it has no measured ones.
@@ -70,7 +85,9 @@ impl CostModel {
 
     pub(crate) fn tariff(&self, kind: CommKind, group: &str) -> Tariff {
         Tariff {
-            curve: self.link_of(group).curve(kind).into_owned(),
+            curve: self
+                .link_for(kind, group)
+                .map_or_else(Curve::free, |link| link.curve(kind).into_owned()),
             copy_us_per_byte: self
                 .packing_bytes_per_second
                 .map_or(0.0, |speed| 1e6 / speed),

@@ -9,6 +9,8 @@ use super::{CommKind, Header, Name, Node, NodeId, Op, TensorType, Type, TypeErro
 /// With every tensor of a graph summing to less, no sum of sizes in a pass can overflow.
 const MAX_TOTAL_BYTES: u64 = 1 << 59;
 const MAX_TIME_US: f64 = 1e15;
+/// Reading a tuple whole costs a pass as much as reading each of its elements.
+const MAX_ELEMENTS_READ: usize = 1 << 24;
 
 /// A fault in a graph, and the node that has it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -82,6 +84,11 @@ pub enum Fault {
     /// All sizes together stay far below 64 bits.
     #[error("its size takes the graph's tensors past 2^59 bytes, where sums would overflow")]
     TooLarge,
+    /// Whole tuples are not read an absurd number of times.
+    #[error(
+        "the tuples that are read whole, up to here, have over {MAX_ELEMENTS_READ} elements in all; read single elements with `TupleGetItem`"
+    )]
+    TooManyTupleReads,
     /// Types given to a builder as text are valid.
     #[error(transparent)]
     BadType(#[from] TypeError),
@@ -89,12 +96,24 @@ pub enum Fault {
 
 pub(super) fn verify(nodes: &[Node], header: &Header) -> Result<(), VerifyError> {
     let mut names = FxHashSet::with_capacity_and_hasher(nodes.len(), Default::default());
-    let mut total_bytes = 0u64;
+    let (mut total_bytes, mut elements_read) = (0u64, 0);
+    let mut read_whole = |values: &[NodeId]| {
+        let tuples = values
+            .iter()
+            .filter_map(|id| nodes[id.index()].ty.as_tuple());
+        elements_read += tuples.map(<[_]>::len).sum::<usize>();
+        require(elements_read <= MAX_ELEMENTS_READ, || {
+            Fault::TooManyTupleReads
+        })
+    };
     for (at, node) in nodes.iter().enumerate() {
         let mut check = || {
             require(!node.name.is_empty(), || Fault::EmptyName)?;
             require(names.insert(node.name.as_str()), || Fault::RepeatedName)?;
             edges(nodes, at)?;
+            if !matches!(node.op, Op::TupleGetItem(_)) {
+                read_whole(&node.inputs)?;
+            }
             let time = node.time_us.unwrap_or(0.0);
             require((0.0..=MAX_TIME_US).contains(&time), || Fault::BadTime(time))?;
             total_bytes = total_bytes.saturating_add(bytes_handled(nodes, node));
@@ -106,18 +125,12 @@ pub(super) fn verify(nodes: &[Node], header: &Header) -> Result<(), VerifyError>
             fault,
         })?;
     }
-    match header
-        .outputs
-        .iter()
-        .chain(&header.loss)
-        .find(|id| id.index() >= nodes.len())
-    {
-        Some(&id) => Err(VerifyError {
-            node: None,
-            fault: Fault::UnknownNode(id),
-        }),
-        None => Ok(()),
-    }
+    let mut ends = header.outputs.iter().chain(&header.loss);
+    let checked = match ends.find(|id| id.index() >= nodes.len()) {
+        Some(&id) => Err(Fault::UnknownNode(id)),
+        None => read_whole(&header.outputs),
+    };
+    checked.map_err(|fault| VerifyError { node: None, fault })
 }
 
 fn require(holds: bool, fault: impl FnOnce() -> Fault) -> Result<(), Fault> {

@@ -163,10 +163,9 @@ fn refusals(transfers: &Transfers, proposed: &[Split]) -> Vec<Refusal> {
         splits.extend(pairs.filter_map(|(other, member)| Split::between(transfers, other, member)));
     }
     let mut told = FxHashSet::default();
-    let splits = splits
-        .iter()
-        .chain(proposed)
-        .filter(|split| told.insert((split.member, split.reason)));
+    let splits = splits.iter().chain(proposed).filter(|split| {
+        transfers[split.member].fusable && told.insert((split.member, split.reason))
+    });
     let splits = splits.map(|split| Refusal {
         member: name(split.member),
         other: Some(name(split.other)),

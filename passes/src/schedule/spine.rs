@@ -34,6 +34,19 @@ pub(crate) struct Spine {
 }
 
 impl Spine {
+    /// The order of the input.
+    pub fn of_input(transfers: &Transfers) -> Self {
+        let tasks = &transfers.work.tasks;
+        Self::new(
+            transfers,
+            tasks
+                .ids()
+                .filter(|&task| tasks.transfer[task].is_none())
+                .collect(),
+            Vec::new(),
+        )
+    }
+
     /// The order that `schedule` runs its ops in.
     pub fn of(transfers: &Transfers, schedule: &Schedule) -> Self {
         let ops = schedule.steps.iter().filter_map(|&slot| match slot {

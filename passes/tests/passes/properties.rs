@@ -172,7 +172,18 @@ fn the_compute_order_is_kept_on_request() {
     let computes = |node: &&Node| matches!(node.op, Op::Opaque(_)) || node.effect != Effect::None;
     let order = |graph: &Graph| {
         let ops = graph.nodes().iter().filter(computes);
-        let ops = ops.filter(|node| node.comm().is_none());
+        let reads_collective = |node: &Node| {
+            node.inputs.iter().any(|&input| {
+                graph[input].comm().is_some() || matches!(graph[input].op, Op::TupleGetItem(_))
+            })
+        };
+        let is_wait = |node: &Node| {
+            node.view
+                && node.effect == Effect::None
+                && node.time_us.unwrap_or(0.0) == 0.0
+                && reads_collective(node)
+        };
+        let ops = ops.filter(|node| node.comm().is_none() && !is_wait(node));
         ops.map(|node| node.name.clone()).collect_vec()
     };
     for_every_plan(200, |graph, options, fused| {
@@ -242,7 +253,7 @@ fn auto_is_never_behind_the_input() {
 }
 
 #[test]
-#[ignore = "a size cap can still win"]
+
 fn auto_is_never_behind_another_strategy() {
     let rivals = rivals();
     seeded(

@@ -13,9 +13,9 @@ pub(super) fn tie_ceiling_us(best_us: f64) -> f64 {
     best_us * (1.0 + 0.9 * TIE)
 }
 
-pub(super) struct Candidate {
-    pub schedule: Schedule,
-    pub times: Times,
+struct Candidate {
+    schedule: Schedule,
+    times: Times,
     /// How many places in the order of the ops were broken by choice.
     moves: usize,
 }
@@ -68,7 +68,7 @@ impl<'a> Candidates<'a> {
         fits
     }
 
-    pub fn fastest(&self) -> Option<&Candidate> {
+    fn fastest(&self) -> Option<&Candidate> {
         self.fitting
             .iter()
             .min_by(|a, b| a.times.step_us.total_cmp(&b.times.step_us))
@@ -77,6 +77,22 @@ impl<'a> Candidates<'a> {
     pub fn best_us(&self) -> f64 {
         self.fastest()
             .map_or(f64::INFINITY, |fastest| fastest.times.step_us)
+    }
+
+    /// Whether no other plan could be faster than the choice by more than a tie.
+    pub fn meet_the_bound(&self) -> bool {
+        self.is_near_bound(tie_ceiling_us(self.best_us()))
+    }
+
+    /// Whether some plan meets the bound even on the slower link.
+    pub fn leave_nothing_to_gain(&self) -> bool {
+        self.fitting
+            .iter()
+            .any(|candidate| self.is_near_bound(candidate.times.slow_us))
+    }
+
+    fn is_near_bound(&self, step_us: f64) -> bool {
+        step_us <= self.transfers.lower_bound_us() * (1.0 + TIE)
     }
 
     /// Times are never exact. So of those that tie, this is the best on a slower link; then the one

@@ -1,9 +1,9 @@
 //! The best sequence found so far for one order of the compute.
 
-use super::cuts::Lattice;
 use super::polish::{Goal, Timed, polish};
 use super::seeds::{joint_cuts, separate_cuts};
 use super::timeline::{Cut, SLOWDOWN, Timeline};
+use crate::cost::cuts::Lattice;
 use crate::schedule::Schedule;
 
 /// The most states for which several lanes are cut jointly.
@@ -14,6 +14,7 @@ pub(super) struct Draft<'a> {
     pub best: Timed,
     /// The step of the best cuts, if they were found exactly.
     pub exact_us: Option<f64>,
+    is_new: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -40,21 +41,25 @@ impl<'a> Draft<'a> {
             .min_by(|a, b| cost(a).total_cmp(&cost(b)));
         Self {
             best: best.expect("there is a seed"),
+            exact_us: exact_us.filter(|_| timeline.is_priced_by_link()),
             timeline,
-            exact_us,
+            is_new: true,
         }
     }
 
     /// Cuts all lanes jointly, where that is exact, affordable and not yet done.
     pub fn solve_exactly(&mut self) {
         let states = Lattice::states(self.timeline.lanes.iter().map(|lane| lane.range.len()));
-        if self.exact_us.is_none() && self.timeline.is_free_of_waits() && states <= MAX_JOINT_STATES
+        if self.exact_us.is_none()
+            && self.timeline.lanes.len() > 1
+            && self.timeline.is_free_of_waits()
+            && states <= MAX_JOINT_STATES
         {
             let (sequence, step_us) = joint_cuts(&self.timeline);
             let exact = timed(&self.timeline, sequence);
-            self.exact_us = Some(step_us);
+            self.exact_us = self.timeline.is_priced_by_link().then_some(step_us);
             if exact.times.step_us < self.best.times.step_us {
-                self.best = exact;
+                (self.best, self.is_new) = (exact, true);
             }
         }
     }
@@ -62,8 +67,15 @@ impl<'a> Draft<'a> {
     /// Searches on for at most `work`, and no longer than a timeline of this size can use.
     pub fn polish(&mut self, goal: Goal, work: usize) {
         let members = self.timeline.members.len();
-        let useful = 40 * members.saturating_mul(members + 8);
-        self.best = polish(&self.timeline, self.best.clone(), goal, work.min(useful));
+        let useful = 20 * members.saturating_mul(members + 8);
+        if let Some(better) = polish(&self.timeline, &self.best, goal, work.min(useful)) {
+            (self.best, self.is_new) = (better, true);
+        }
+    }
+
+    /// Whether the sequence has changed since this was last asked.
+    pub fn take_is_new(&mut self) -> bool {
+        std::mem::take(&mut self.is_new)
     }
 
     pub fn cost(&self) -> f64 {

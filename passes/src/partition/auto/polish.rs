@@ -44,8 +44,8 @@ impl Goal {
 /// Trying one change costs about as much as timing this many more buckets.
 const CHANGE_WORK: usize = 8;
 
-/// The best sequence found from `start` within `work`, counted in buckets timed.
-pub(super) fn polish(timeline: &Timeline, start: Timed, goal: Goal, work: usize) -> Timed {
+/// The best sequence that is found to beat `start` within `work`, counted in buckets timed.
+pub(super) fn polish(timeline: &Timeline, start: &Timed, goal: Goal, work: usize) -> Option<Timed> {
     let mut random = Rng::with_seed(0);
     let mut clocks = <[Clock; 2]>::default();
     let mut cost = goal.cost(start.times, start.sequence.len());
@@ -57,7 +57,7 @@ pub(super) fn polish(timeline: &Timeline, start: Timed, goal: Goal, work: usize)
         timeline.members.len() / 4
     };
     let (mut current, mut trial) = (start.sequence.clone(), Vec::new());
-    let mut best = (cost, start);
+    let mut best = (cost, None);
     let mut spent = 0;
     while spent < work {
         spent += current.len() + chain_work + CHANGE_WORK;
@@ -75,10 +75,10 @@ pub(super) fn polish(timeline: &Timeline, start: Timed, goal: Goal, work: usize)
             if cost < best.0 {
                 best = (
                     cost,
-                    Timed {
+                    Some(Timed {
                         sequence: current.clone(),
                         times,
-                    },
+                    }),
                 );
             }
         }

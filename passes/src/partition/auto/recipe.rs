@@ -1,6 +1,9 @@
 //! The choices that make an order of the compute out of a given one.
 
 use std::cell::OnceCell;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::timeline::Timeline;
 use crate::Options;
@@ -16,7 +19,7 @@ pub(super) struct Recipe {
     /// The share of the memory free at the peak that goes to keeping gathered weights.
     keep_share: f64,
     /// The share of the memory then free that goes to late waits and postponed work.
-    /// Prefetching gets the rest.
+    /// Prefetching gets the rest; with no gathers, it is half as large again.
     sink_share: f64,
     postponement: Option<Postponement>,
     by_urgency: bool,
@@ -47,6 +50,15 @@ impl Recipe {
     }
 }
 
+/// Why a recipe is not worth planning for.
+#[derive(Clone, Copy)]
+pub(super) enum Unusable {
+    /// Another has given the same order.
+    Repeated,
+    /// Even with nothing fused, its peak is this far up, and over the limit.
+    Peak(u64),
+}
+
 /// An order to start from, and what the moves need to know of the graph.
 pub(super) struct Orders<'a> {
     transfers: &'a Transfers<'a>,
@@ -60,6 +72,8 @@ pub(super) struct Orders<'a> {
     postponable: OnceCell<Postponable>,
     has_fetches: bool,
     has_waits: bool,
+    /// Digests of the orders given so far.
+    given: FxHashSet<u64>,
 }
 
 impl<'a> Orders<'a> {
@@ -91,16 +105,18 @@ impl<'a> Orders<'a> {
             postponable: OnceCell::new(),
             has_fetches,
             has_waits,
+            given: FxHashSet::default(),
         }
     }
 
-    pub fn keeps_input_order(&self, recipe: Recipe) -> bool {
-        self.is_input_order && !self.has_fetches && !self.has_waits && recipe.postponement.is_none()
+    /// Whether the default recipe gives the input's order.
+    pub fn leave_input_as_it_is(&self) -> bool {
+        self.is_input_order && !self.has_fetches && !self.has_waits
     }
 
     fn repeats(&self) -> &[Option<TransferId>] {
         self.repeats.get_or_init(|| {
-            if self.options.keep_repeats {
+            if self.options.keep_repeats || !self.has_fetches {
                 Vec::new()
             } else {
                 repeated_gathers(self.transfers)
@@ -129,7 +145,7 @@ impl<'a> Orders<'a> {
                 by_urgency: !recipe.by_urgency,
                 ..recipe
             }],
-            (3, more) if may_move && (self.has_waits || more.is_some()) => [0.95, 0.3]
+            (3, more) if self.has_waits || more.is_some() => [0.95, 0.3]
                 .map(|sink_share| Recipe {
                     sink_share,
                     ..recipe
@@ -145,8 +161,7 @@ impl<'a> Orders<'a> {
         }
     }
 
-    /// The timeline of a recipe or, if even its unfused form passes the limit, that form's peak.
-    pub fn timeline(&mut self, recipe: Recipe) -> Result<Timeline<'a>, u64> {
+    pub fn timeline(&mut self, recipe: Recipe) -> Result<Timeline<'a>, Unusable> {
         let transfers = self.transfers;
         let keeps = recipe.keep_share > 0.0 && self.repeats().iter().any(Option::is_some);
         if keeps
@@ -170,22 +185,30 @@ impl<'a> Orders<'a> {
             Some((_, spine, footprint)) if keeps => (spine, footprint),
             _ => (&self.start.0, &self.start.1),
         };
-        let sinks = !self.options.keep_compute_order
-            && recipe.sink_share > 0.0
-            && (self.has_waits || recipe.postponement.is_some());
-        let (spine, sunk_footprint) = if sinks {
+        let sinks = recipe.sink_share > 0.0 && (self.has_waits || recipe.postponement.is_some());
+        let spine = if sinks {
             let postponable = self.postponable.get_or_init(|| Postponable::new(transfers));
-            let headroom = footprint.headroom(self.limit_bytes, recipe.sink_share);
-            let spine =
-                postponable.apply(transfers, spine, footprint, headroom, recipe.postponement);
-            let footprint = spine.footprint(transfers);
-            (spine, Some(footprint))
+            let share = if self.has_fetches {
+                recipe.sink_share
+            } else {
+                1.5 * recipe.sink_share
+            };
+            let headroom = footprint.headroom(self.limit_bytes, share);
+            postponable.apply(transfers, spine, footprint, headroom, recipe.postponement)
         } else {
-            (spine.clone(), None)
+            spine.clone()
         };
+        if !self.given.insert(FxBuildHasher.hash_one((
+            &spine.ops,
+            &spine.served_by,
+            recipe.by_urgency,
+        ))) {
+            return Err(Unusable::Repeated);
+        }
+        let sunk_footprint = sinks.then(|| spine.footprint(transfers));
         let footprint = sunk_footprint.as_ref().unwrap_or(footprint);
         if footprint.peak() > self.limit_bytes {
-            return Err(footprint.peak());
+            return Err(Unusable::Peak(footprint.peak()));
         }
         let headroom = self
             .has_fetches

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::cuts::{Lattice, Queue};
 use super::timeline::{Clock, Cut, SLOWDOWN, Timeline};
+use crate::cost::cuts::{Lattice, Queue};
 
 /// The best of all cuts and interleavings of the lanes, for a timeline in which nothing waits,
 /// with the time at which they finish.

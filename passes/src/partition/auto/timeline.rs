@@ -144,6 +144,11 @@ impl<'a> Timeline<'a> {
                 .allows(self.bytes(members.clone()), members.len())
     }
 
+    /// Whether buckets cost nothing but their time on the link, as the exact cuts assume.
+    pub fn is_priced_by_link(&self) -> bool {
+        self.options.costs.is_link_only()
+    }
+
     /// Whether nothing is waited for, or ordered behind a transfer, before all ops have run.
     pub fn is_free_of_waits(&self) -> bool {
         self.chained.is_empty()
@@ -208,7 +213,8 @@ impl<'a> Timeline<'a> {
     }
 }
 
-/// Gives each gather, the most urgent first, the earliest release that `headroom` has room for.
+/// Gives each gather, and what is sent on straight from one, the most urgent first,
+/// the earliest release that `headroom` has room for.
 fn prefetch(transfers: &Transfers, spine: &Spine, mut headroom: Option<Headroom>) -> Vec<Window> {
     let mut windows = spine.windows.clone();
     let mut previous = vec![0; transfers.by_key().len()];
@@ -217,7 +223,7 @@ fn prefetch(transfers: &Transfers, spine: &Spine, mut headroom: Option<Headroom>
         let home = spine.slot[transfer.task];
         let earliest = windows[id].release.max(previous[transfer.key]).min(home);
         windows[id].release = match &mut headroom {
-            Some(headroom) if transfer.is_fetch() => {
+            Some(headroom) if earliest < home || transfer.is_fetch() => {
                 let staging = transfers.work.tariffs[transfer.key].staging_bytes(transfer.bytes, 2);
                 let bytes =
                     (transfers.work.tasks.buffers.made_bytes(transfer.task) + staging) as i64;

@@ -66,14 +66,14 @@ impl Replay<'_> {
         }
     }
 
-    fn run(&mut self, slot: Slot, served: &Vec<Vec<TaskId>>) {
+    fn run(&mut self, slot: Slot, served: &[Vec<TaskId>]) {
         self.streams.run(slot);
         match slot {
             Slot::Op(op) => {
                 self.done[op] = true;
                 self.ops.push(op);
             }
-            Slot::Bucket(bucket) => served[bucket]
+            Slot::Bucket(bucket) => served[bucket.index()]
                 .iter()
                 .for_each(|&task| self.done[task] = true),
         }

@@ -5,6 +5,7 @@ mod fill;
 mod hoist;
 mod postpone;
 mod reuse;
+mod sinker;
 
 pub(crate) use fill::fill_stalls;
 pub(crate) use hoist::{hoist_gather_inputs, hoist_shrinking_ops};

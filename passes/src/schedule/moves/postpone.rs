@@ -6,13 +6,14 @@
 
 use std::cmp::Reverse;
 
-use smallvec::SmallVec;
+use super::sinker::Sinker;
 
 use crate::analysis::tasks::TaskId;
 use crate::analysis::{TransferId, Transfers};
+
 use crate::id::Lists;
 use crate::ir::Effect;
-use crate::schedule::{Footprint, Headroom, Spine, held_by};
+use crate::schedule::{Footprint, Headroom, Spine};
 
 /// A transfer this small, such as a gradient norm, holds up nothing that is worth hurrying for.
 const SCALAR_BYTES: u64 = 64;
@@ -33,7 +34,7 @@ pub(crate) struct Postponable {
     follows_reduction: Vec<bool>,
     /// By transfer: the ops that serve only it.
     cones: Lists<TaskId>,
-    owner: Vec<Option<TaskId>>,
+
     /// By transfer: its cone's time, and its own time at the link's best rate.
     times_us: Vec<(f64, f64)>,
 }
@@ -62,11 +63,12 @@ impl Postponable {
                     .iter()
                     .any(|&earlier| follows_reduction[earlier]);
         }
-        let owner = dependencies.owners(tasks);
+        let owner = transfers.owners();
         let ops = tasks
             .ids()
             .filter(|&task| tasks.transfer[task].is_none() && !is_leaf[task]);
-        let owned = ops.filter_map(|op| Some((tasks.transfer[owner[op]?]?.index() as u32, op)));
+        let owned =
+            ops.filter_map(|op| Some((tasks.transfer[owner[op.index()]?]?.index() as u32, op)));
         let cones = Lists::from_pairs(transfers.len(), &owned.collect::<Vec<_>>());
         let rates: Vec<_> = transfers
             .by_key()
@@ -87,7 +89,6 @@ impl Postponable {
             follows_reduction,
             times_us: times_us.collect(),
             cones,
-            owner,
         }
     }
 
@@ -101,13 +102,7 @@ impl Postponable {
         more: Option<Postponement>,
     ) -> Spine {
         let tasks = &transfers.work.tasks;
-        let mut sinker = Sinker {
-            transfers,
-            spine,
-            headroom,
-            dies: footprint.dies.clone(),
-            target: spine.slot.clone(),
-        };
+        let mut sinker = Sinker::new(transfers, spine, footprint, headroom);
         let mut wanted_us = more.map_or(0.0, |more| more.goal_us);
         let mut postponed = Vec::new();
         let mut era_end = spine.end();
@@ -123,13 +118,13 @@ impl Postponable {
                     continue;
                 };
                 let pays = wanted_us > 0.0 && compute_us > more.ratio * send_us && limit >= era_end;
-                if pays && self.sink_cone(&mut sinker, id, limit) {
+                if pays && sinker.sink_together(&self.cones[id], limit) {
                     wanted_us -= compute_us - send_us.min(compute_us / 2.0);
                     postponed.push(id);
                 } else if compute_us > least_useful_move_us(transfers) {
                     // Its early parts, such as the head's share of a tied weight, hold others up.
                     let last = self.cones[id].iter().map(|&op| spine.slot[op]).max();
-                    self.sink_cone(&mut sinker, id, last.unwrap_or(0));
+                    sinker.sink_together(&self.cones[id], last.unwrap_or(0));
                 }
             } else if self.is_leaf[task] && (self.follows_reduction[task] || more.is_some()) {
                 if !transfers.graph()[tasks.node[task]].inputs.is_empty() {
@@ -144,39 +139,13 @@ impl Postponable {
         spine.reordered(transfers, |op| places[op])
     }
 
-    /// Moves all the ops that serve only `id` to slot `to`, or none of them.
-    fn sink_cone(&self, sinker: &mut Sinker, id: TransferId, to: u32) -> bool {
-        let transfers = sinker.transfers;
-        let (task, buffers) = (transfers[id].task, &transfers.work.tasks.buffers);
-        let ops = &self.cones[id];
-        let is_outside = |buffer: &_| self.owner[buffers.maker[*buffer]] != Some(task);
-        let held = sinker.extensions(
-            ops.iter()
-                .flat_map(|&op| held_by(transfers, op))
-                .filter(is_outside),
-        );
-        let ready = sinker.spine.slot[task];
-        let results = buffers.used[task]
-            .iter()
-            .filter(|buffer| !is_outside(buffer) && sinker.dies[**buffer] >= to);
-        let saved = (
-            ready,
-            results.map(|&buffer| buffers.bytes[buffer] as i64).sum(),
-        );
-        let fits = sinker.reach(&held, saved, to) == to;
-        if fits {
-            sinker.commit(ops, &held, saved, to);
-        }
-        fits
-    }
-
     /// By task: its new slot, then its turn among the ops moved there. Gradients go first, the
     /// largest in front; then other work; then what waits, in the order its transfers are ready.
     fn places(
         &self,
         transfers: &Transfers,
         spine: &Spine,
-        target: &Vec<u32>,
+        target: &[u32],
         postponed: &[TransferId],
     ) -> Vec<(u32, u64)> {
         let tasks = &transfers.work.tasks;
@@ -189,7 +158,7 @@ impl Postponable {
         for task in tasks.ids() {
             let before = &transfers.dependencies.before[task];
             let is_transfer = tasks.transfer[task].is_some();
-            let moved = target[task] > spine.slot[task] && !is_transfer;
+            let moved = target[task.index()] > spine.slot[task] && !is_transfer;
             let own = if is_transfer {
                 u64::from(spine.slot[task])
             } else if moved && self.is_leaf[task] {
@@ -199,6 +168,7 @@ impl Postponable {
             };
             let waited = tasks.awaits[task]
                 .iter()
+                .filter(|&&read| !transfers[read].is_fetch())
                 .map(|&read| turn[transfers[read].task] + round)
                 .filter(|_| moved);
             let inherited = before
@@ -207,7 +177,7 @@ impl Postponable {
                 .filter(|_| moved || is_transfer);
             turn[task] = waited.chain(inherited).fold(own, u64::max);
             let place = if moved {
-                (target[task], turn[task])
+                (target[task.index()], turn[task])
             } else if is_transfer {
                 (0, 0)
             } else {
@@ -225,86 +195,4 @@ impl Postponable {
 /// Moving less compute than this gains less than plans tie by.
 fn least_useful_move_us(transfers: &Transfers) -> f64 {
     transfers.compute_us() * crate::planner::TIE * 5.0
-}
-
-/// A buffer that a move would keep alive: from which slot, and its index.
-type Extensions = SmallVec<[(u32, usize); 8]>;
-
-/// The memory accounts of a postponement, in the slots of the old spine.
-struct Sinker<'a> {
-    transfers: &'a Transfers<'a>,
-    spine: &'a Spine,
-    headroom: Headroom,
-    dies: Vec<u32>,
-    /// By task: the slot that it moves to; for a transfer, the last that it could.
-    target: Vec<u32>,
-}
-
-impl Sinker<'_> {
-    fn sink_op(&mut self, op: TaskId, limit: u32) {
-        if limit > self.spine.slot[op] + 1 || limit == self.spine.end() {
-            let held = self.extensions(held_by(self.transfers, op));
-            let buffers = &self.transfers.work.tasks.buffers;
-            let results = buffers.made[op]
-                .iter()
-                .filter(|&&buffer| self.dies[buffer] >= limit);
-            let saved = (
-                self.spine.slot[op] + 1,
-                results.map(|&buffer| buffers.bytes[buffer] as i64).sum(),
-            );
-            let to = self.reach(&held, saved, limit);
-            self.commit(&[op], &held, saved, to);
-        }
-    }
-
-    fn extensions(
-        &self,
-        buffers: impl Iterator<Item = crate::cost::memory::BufferId>,
-    ) -> Extensions {
-        let mut held: Extensions = buffers
-            .map(|buffer| (self.dies[buffer] + 1, buffer.index()))
-            .collect();
-        held.sort_unstable();
-        held.dedup();
-        held
-    }
-
-    /// How far towards `limit` the `held` buffers can live, with `saved` bytes free from a slot on.
-    fn reach(&self, held: &Extensions, (saved_from, saved): (u32, i64), limit: u32) -> u32 {
-        let sizes = &self.transfers.work.tasks.buffers.bytes;
-        let mut changes: SmallVec<[(u32, i64); 8]> = held
-            .iter()
-            .map(|&(from, buffer)| (from, sizes[buffer] as i64))
-            .collect();
-        changes.extend([(saved_from, -saved), (u32::MAX, 0)]);
-        changes.sort_unstable();
-        let mut bytes = 0;
-        let short = changes.windows(2).find_map(|pair| {
-            bytes += pair[0].1;
-            self.headroom
-                .first_short(pair[0].0..pair[1].0.min(limit), bytes)
-                .filter(|_| bytes > 0)
-        });
-        short.unwrap_or(limit)
-    }
-
-    fn commit(
-        &mut self,
-        ops: &[TaskId],
-        held: &Extensions,
-        (saved_from, saved): (u32, i64),
-        to: u32,
-    ) {
-        for &(from, buffer) in held {
-            self.headroom.hold(
-                from..to,
-                self.transfers.work.tasks.buffers.bytes[buffer] as i64,
-            );
-            self.dies[buffer] =
-                self.dies[buffer].max(to.saturating_sub(u32::from(to < self.spine.end())));
-        }
-        self.headroom.hold(saved_from..to, -saved);
-        ops.iter()
-            .for_each(|&op| self.target[op] = self.target[op].max(to));
-    }
 }

@@ -1,5 +1,7 @@
 //! Keeping a gathered weight for its next use, instead of gathering it again.
 
+use rustc_hash::FxHashSet;
+
 use super::hoist_shrinking_ops;
 use crate::analysis::{TransferId, Transfers};
 use crate::ir::CommKind;
@@ -8,18 +10,26 @@ use crate::schedule::{Footprint, Reuse, Spine};
 /// By transfer: the first gather that is identical to it, if it may stand in for it.
 pub(crate) fn repeated_gathers(transfers: &Transfers) -> Vec<Option<TransferId>> {
     let tasks = &transfers.work.tasks;
-    // An output keeps its name, and a collective that reads the result may work in place.
+    let graph = transfers.graph();
+    let ordered: FxHashSet<_> = graph
+        .nodes()
+        .iter()
+        .flat_map(|node| &node.after)
+        .map(|&earlier| tasks.node[tasks.first_of[earlier]])
+        .collect();
+    // An output keeps its name, an ordering edge its ends, and a collective that reads the result
+    // may work in place.
     let is_plain = |id: TransferId| {
         let task = transfers[id].task;
         transfers[id].kind == CommKind::AllGather
+            && graph[transfers[id].node].after.is_empty()
+            && !ordered.contains(&transfers[id].node)
+            && tasks.awaits[task].is_empty()
             && !tasks.buffers.is_output[tasks.buffers.made[task][0]]
             && transfers.dependencies.after[task]
                 .iter()
                 .all(|&next| tasks.transfer[next].is_none())
     };
-    if !transfers.iter().any(|(_, transfer)| transfer.is_fetch()) {
-        return Vec::new();
-    }
     let originals = transfers.iter().zip(transfers.originals());
     originals
         .map(|((id, _), original)| {

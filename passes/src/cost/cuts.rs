@@ -8,10 +8,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::cost::Curve;
+use super::Curve;
 
 /// Tensors that may be merged with their neighbours.
-pub(super) struct Queue {
+pub(crate) struct Queue {
     /// When each is ready; rising.
     pub ready_us: Vec<f64>,
     /// The bytes before each, and of all.
@@ -36,7 +36,7 @@ impl Queue {
 }
 
 /// The earliest finish of every combination of the queues' prefixes.
-pub(super) struct Lattice<'q> {
+pub(crate) struct Lattice<'q> {
     queues: &'q [Queue],
     strides: Vec<usize>,
     finish_us: Vec<f64>,
@@ -210,6 +210,9 @@ impl Line {
                 );
             }
             expired = window.next;
+            if expired == end {
+                break;
+            }
         }
         best
     }
