@@ -5,6 +5,8 @@
 A step is the forward and backward pass with averaged gradients, as long as the slower rank took.
 In each round every contender takes one step, in shuffled order, so a ratio compares neighbours in
 time. gradfuse gets no settings; DDP runs with its defaults and with a sweep of bucket caps.
+With --compile both sides use the same backend, and so the same kernels. Dynamo cuts DDP's graph at
+its buckets, so that DDP too overlaps.
 """
 
 import argparse
@@ -86,7 +88,7 @@ def speedup(theirs, ours):
     return f"{median:.3f}x ({low:.2f} to {high:.2f})"
 
 
-def compare(name, rounds):
+def compare(name, rounds, backend):
     model, inputs, labels = MODELS[name]()
 
     def wrapped(wrapper, **keywords):  # only gradients travel
@@ -94,10 +96,15 @@ def compare(name, rounds):
             copy.deepcopy(model), init_sync=False, forward_sync_buffers=False, **keywords
         )
 
-    swept = partial(wrapped, DistributedDataParallel, gradient_as_bucket_view=True)
+    def stock(**keywords):
+        ddp = wrapped(DistributedDataParallel, **keywords)
+        # Without isolation, every cap would run the graphs that were cut for the first.
+        return torch.compile(ddp, backend=backend, isolate_recompiles=True) if backend else ddp
+
+    swept = partial(stock, gradient_as_bucket_view=True)
     caps = {f"DDP, {cap} MiB": swept(bucket_cap_mb=cap) for cap in CAPS_MIB}
-    ours = wrapped(DataParallel)
-    contenders = {"DDP, default": wrapped(DistributedDataParallel), **caps, "gradfuse": ours}
+    ours = wrapped(DataParallel, compile={"backend": backend} if backend else False)
+    contenders = {"DDP, default": stock(), **caps, "gradfuse": ours}
     steps = {label: partial(step_ms, each, inputs, labels) for label, each in contenders.items()}
     race(steps, 2)  # DDP rebuilds its buckets in its second step
     while ours.plan is None:
@@ -122,11 +129,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+", choices=MODELS)
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--compile", nargs="?", const="inductor", choices=["inductor", "aot_eager"])
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
     torch.manual_seed(dist.get_rank())
     for name in arguments.models:
-        compare(name, arguments.rounds)
+        compare(name, arguments.rounds, arguments.compile)
     dist.destroy_process_group()
 
 
