@@ -100,6 +100,26 @@ class Fused(NamedTuple):
     plan: Plan
 
 
+class Computation(NamedTuple):
+    """One computation of an HLO module, with estimated times, and its plan."""
+
+    name: str
+    runs: int
+    """How often a step runs it."""
+    graph: Graph
+    plan: Plan
+
+
+class FusedModule(NamedTuple):
+    """HLO text with its collectives fused."""
+
+    text: str
+    computations: tuple[Computation, ...]
+    """Those that have collectives."""
+    notes: tuple[str, ...]
+    """What was left alone, and why."""
+
+
 class Simulation(NamedTuple):
     """One simulated step. The last three fields have an entry for each node."""
 

@@ -90,7 +90,8 @@ fn own_effect(instruction: &Instruction<'_>) -> Effect {
         "async-done" => Effect::Random,
         opcode if opcode.strip_suffix("-done").is_some_and(is_known_exchange) => Effect::Barrier,
         // A constrained layout marks a collective whose other end is another program.
-        opcode if is_known_exchange(opcode) && !instruction.is_layout_constrained => Effect::Random,
+        _ if instruction.is_layout_constrained => Effect::Barrier,
+        opcode if is_known_exchange(opcode) => Effect::Random,
         opcode if instruction.communicates || is_asynchronous_start(opcode) => Effect::Barrier,
         _ => Effect::None,
     }

@@ -4,9 +4,10 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::Error;
-use super::lower::Lowering;
+use super::lower::{LeftAlone, Lowering};
+use super::storage::hazards;
 use super::syntax::{Instruction, Module};
-use crate::ir::{Node, NodeId};
+use crate::ir::{Graph, Node, Op};
 
 /// What the caller of a module relies on.
 const INTERFACE: [&str; 6] = [
@@ -34,33 +35,23 @@ pub fn check(before: &Module<'_>, after: &Module<'_>) -> Result<(), Error> {
         let (old, new) = (&before.bodies[old_at], &after.bodies[new_at]);
         let mut originals = (0..old.instructions.len()).map(Some).collect_vec();
         if old.source != new.source {
-            let (old_graph, old_obstacles) = old_lowering.graph(old_at, identify)?;
-            let (new_graph, new_obstacles) = new_lowering.graph(new_at, identify)?;
-            let known: FxHashSet<_> = old_obstacles
-                .iter()
-                .map(|&(id, obstacle)| (&old_graph[id].name, obstacle))
-                .collect();
-            if let Some(&(id, obstacle)) = new_obstacles
-                .iter()
-                .find(|&&(id, obstacle)| !known.contains(&(&new_graph[id].name, obstacle)))
-            {
+            let (old_graph, old_obstacles) = old_lowering.graph(old_at, Vec::new(), identify)?;
+            let (new_graph, new_obstacles) = new_lowering.graph(new_at, Vec::new(), identify)?;
+            let fault = new_obstacle((&old_graph, old_obstacles), (&new_graph, new_obstacles))
+                .or_else(|| Some(crate::check(&old_graph, &new_graph).err()?.to_string()))
+                .or_else(|| broken_hazard(&old_graph, hazards(before, old_at), &new_graph));
+            if let Some(fault) = fault {
                 return Err(Error::Illegal(format!(
-                    "`{:.200}` is not a legal merge: {obstacle}",
-                    new_graph[id].name
+                    "computation `{:.200}`: {fault}",
+                    old.name
                 )));
             }
-            crate::check(&old_graph, &new_graph).map_err(|error| {
-                Error::Illegal(format!("computation `{:.200}`: {error}", old.name))
-            })?;
+            let original =
+                |node: &Node| old_graph.find(&node.name).filter(|_| node.comm().is_none());
             originals = new_graph
                 .nodes()
                 .iter()
-                .map(|node| {
-                    old_graph
-                        .find(&node.name)
-                        .filter(|_| node.comm().is_none())
-                        .map(NodeId::index)
-                })
+                .map(|node| Some(original(node)?.index()))
                 .collect();
         }
         for (call, original) in new.instructions.iter().zip(originals) {
@@ -72,6 +63,46 @@ pub fn check(before: &Module<'_>, after: &Module<'_>) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// A collective that breaks a rule which it did not break before.
+fn new_obstacle(
+    (old, known): (&Graph, LeftAlone),
+    (new, found): (&Graph, LeftAlone),
+) -> Option<String> {
+    let known: FxHashSet<_> = known
+        .into_iter()
+        .map(|(id, obstacle)| (&old[id].name, obstacle))
+        .collect();
+    let mut found = found
+        .into_iter()
+        .map(|(id, obstacle)| (&new[id].name, obstacle));
+    let (name, obstacle) = found.find(|found| !known.contains(found))?;
+    Some(format!("`{name:.200}` is not a legal merge: {obstacle}"))
+}
+
+/// Two instructions that share memory and have changed places, as far as names tell.
+fn broken_hazard(old: &Graph, hazards: Vec<(usize, usize)>, new: &Graph) -> Option<String> {
+    let name = |at: usize| &old.nodes()[at].name;
+    let place = |at| {
+        let id = new.find(name(at))?;
+        Some(if matches!(new[id].op, Op::TupleGetItem(_)) {
+            new[id].inputs[0]
+        } else {
+            id
+        })
+    };
+    let is_swapped = |&(earlier, writer): &(_, _)| {
+        place(earlier)
+            .zip(place(writer))
+            .is_some_and(|(earlier, writer)| earlier >= writer)
+    };
+    let (earlier, writer) = hazards.into_iter().find(is_swapped)?;
+    Some(format!(
+        "`{:.200}` may overwrite what `{:.200}` uses, which must come first",
+        name(writer),
+        name(earlier)
+    ))
 }
 
 /// In the order of the attributes' names, which a rewrite need not keep.

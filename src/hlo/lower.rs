@@ -55,9 +55,10 @@ pub(super) fn lower_all(module: &Module<'_>, device: &Device) -> Result<Vec<Lowe
                 .any(|instruction| kind_of(instruction.opcode).is_some())
         })
         .map(|(at, body, runs)| {
-            let (graph, left_alone) = lowering.graph(at, |instruction, node| {
-                node.time_us = Some(estimator.time_us(body, instruction))
-            })?;
+            let (graph, left_alone) =
+                lowering.graph(at, storage::hazards(module, at), |instruction, node| {
+                    node.time_us = Some(estimator.time_us(body, instruction))
+                })?;
             Ok(Lowered {
                 at,
                 computation: Computation {
@@ -75,7 +76,6 @@ pub(super) struct Lowering<'m, 't> {
     module: &'m Module<'t>,
     effects: Effects,
     collectives: Collectives<'m, 't>,
-    is_scheduled: bool,
 }
 
 impl<'m, 't> Lowering<'m, 't> {
@@ -84,14 +84,15 @@ impl<'m, 't> Lowering<'m, 't> {
             module,
             effects: Effects::new(module),
             collectives: Collectives::new(module),
-            is_scheduled: module.is_scheduled(),
         }
     }
 
-    /// The graph of the computation `at`. `annotate` sees each node but the collectives and tuple items.
+    /// The graph of the computation `at`, with an edge for each of the `hazards`. `annotate` sees
+    /// each node but the collectives and tuple items.
     pub fn graph(
         &mut self,
         at: usize,
+        hazards: Vec<(usize, usize)>,
         annotate: impl Fn(&Instruction<'t>, &mut Node),
     ) -> Result<(Graph, LeftAlone), Error> {
         let body = &self.module.bodies[at];
@@ -105,10 +106,8 @@ impl<'m, 't> Lowering<'m, 't> {
             left_alone.extend(obstacle.map(|obstacle| (NodeId::new(nodes.len()), obstacle)));
             nodes.push(node);
         }
-        if self.is_scheduled {
-            for (earlier, writer) in storage::hazards(self.module, at) {
-                nodes[writer].after.push(NodeId::new(earlier));
-            }
+        for (earlier, writer) in hazards {
+            nodes[writer].after.push(NodeId::new(earlier));
         }
 
         // A view holds only its first input's memory, so the parts of a result are outputs too.

@@ -25,6 +25,7 @@ mod fuse;
 mod groups;
 mod log;
 mod lower;
+mod pairs;
 mod reducer;
 mod storage;
 mod syntax;

@@ -16,6 +16,9 @@ type Places = SmallVec<[usize; 1]>;
 
 /// Pairs of an instruction and a later one that overwrites what the first reads or writes.
 pub(super) fn hazards(module: &Module<'_>, at: usize) -> Vec<(usize, usize)> {
+    if !module.is_scheduled {
+        return Vec::new();
+    }
     let body = &module.bodies[at];
     let mut memory = Memory {
         shared: UnionFind::new_empty(),
@@ -32,7 +35,7 @@ pub(super) fn hazards(module: &Module<'_>, at: usize) -> Vec<(usize, usize)> {
         .instructions
         .iter()
         .enumerate()
-        .filter(|(_, instruction)| !instruction.is_view())
+        .filter(|(_, instruction)| !instruction.is_view() && instruction.opcode != "parameter")
     {
         let read = instruction
             .operands

@@ -47,8 +47,7 @@ impl<'m, 't> Writer<'m, 't> {
         let start = offset(self.module.text, body.source);
         self.text.push_str(&self.module.text[self.copied..start]);
         self.copied = start + body.source.len();
-        let is_scheduled = self.module.is_scheduled();
-        BodyWriter::new(self, body, before, fused, is_scheduled)
+        BodyWriter::new(self, body, before, fused)
             .write()
             .expect("a String takes any text");
     }
@@ -65,7 +64,6 @@ struct BodyWriter<'a, 't> {
     body: &'a Body<'t>,
     before: &'a Graph,
     fused: &'a Fused,
-    /// `%`, in the dialect that has it.
     sigil: &'static str,
     /// The line break and indentation before an instruction.
     margin: &'t str,
@@ -81,7 +79,6 @@ impl<'a, 't> BodyWriter<'a, 't> {
         body: &'a Body<'t>,
         before: &'a Graph,
         fused: &'a Fused,
-        is_scheduled: bool,
     ) -> Self {
         let last = &body.instructions[body.instructions.len() - 1];
         let space = &last.source[..last.source.len() - last.source.trim_start().len()];
@@ -91,14 +88,14 @@ impl<'a, 't> BodyWriter<'a, 't> {
             body,
             before,
             fused,
-            sigil: if last.lead().ends_with('%') { "%" } else { "" },
+            sigil: last.sigil(),
             margin: space
                 .rfind("\r\n")
                 .or_else(|| space.rfind('\n'))
                 .map_or("\n  ", |start| &space[start..]),
             heirs: vec![SmallVec::new(); body.instructions.len()],
             // XLA refuses a path that leaves a scheduling group and comes back, as an edge could make.
-            holds_order: !is_scheduled
+            holds_order: !writer.module.is_scheduled
                 && memchr::memmem::find(body.source.as_bytes(), b"_scheduling_group_id").is_none(),
         }
     }

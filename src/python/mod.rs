@@ -7,6 +7,7 @@ mod builder;
 mod comparison;
 mod error;
 mod graph;
+mod hlo;
 mod kernels;
 mod link;
 mod mindspore;
@@ -30,6 +31,8 @@ mod _native {
     use super::comparison::{Comparison, compare};
     #[pymodule_export]
     use super::graph::Graph;
+    #[pymodule_export]
+    use super::hlo::{HloPass, fuse_hlo};
     #[pymodule_export]
     use super::kernels::{
         Adam, DenseMean, FedAvg, Ftrl, Momentum, Sgd, Shard, Sharding, SparseMean, normal_rows,

@@ -10,6 +10,7 @@ use super::graph::Graph;
 use super::plan::Plan;
 use crate::compare::{Outcome, PlainSetting};
 use crate::cost::Simulation;
+use crate::hlo::{FusedComputation, FusedModule};
 use crate::ir::{Effect, Node, NodeId, Op, Type};
 use crate::report::Verdict;
 use crate::{Bucket, Fused, Member, Operand, Prediction, Refusal};
@@ -150,6 +151,28 @@ pub fn simulation<'py>(py: Python<'py>, simulation: &Simulation) -> Record<'py> 
 
 pub fn fused(py: Python<'_>, fused: Fused) -> Record<'_> {
     record!(py, Fused(Graph::from(fused.graph), Plan::from(fused.plan)))
+}
+
+pub fn fused_module(py: Python<'_>, module: FusedModule) -> Record<'_> {
+    let computations = module
+        .computations
+        .into_iter()
+        .map(|FusedComputation { before, fused }| {
+            record!(
+                py,
+                Computation(
+                    before.name,
+                    before.runs,
+                    Graph::from(before.graph),
+                    Plan::from(fused.plan)
+                )
+            )
+        });
+    let computations = PyTuple::new(py, computations.collect::<PyResult<Vec<_>>>()?)?;
+    record!(
+        py,
+        FusedModule(module.text, computations, PyTuple::new(py, module.notes)?)
+    )
 }
 
 pub fn outcome<'py>(py: Python<'py>, outcome: &Outcome) -> Record<'py> {

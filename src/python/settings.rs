@@ -13,7 +13,7 @@ use crate::formats::{OptionSettings, StrategySettings};
 use crate::{Options, Strategy};
 
 pub struct Settings {
-    strategy: StrategySettings,
+    pub strategy: StrategySettings,
     options: OptionSettings,
     device: Option<Device>,
 }

@@ -12,8 +12,9 @@ pub use cursor::SyntaxError;
 pub(super) use cursor::{Cursor, entries, numbers, offset};
 pub(super) use shape::Shape;
 
-/// Positions are kept in 32 bits.
-const MAX_TEXT_BYTES: usize = u32::MAX as usize;
+/// A step of a 36-layer transformer has 32,000 instructions.
+const MAX_INSTRUCTIONS: usize = 4_000_000;
+const MAX_SHAPES: usize = 1_000_000;
 /// Shapes are read, compared and dropped by recursion.
 const MAX_TUPLE_DEPTH: usize = 64;
 const MAX_BRACKET_DEPTH: usize = 1024;
@@ -46,6 +47,8 @@ pub struct Module<'t> {
     /// Each stands after those it calls.
     pub(super) bodies: Vec<Body<'t>>,
     pub(super) entry: usize,
+    /// Whether the order of the text is the order of execution.
+    pub(super) is_scheduled: bool,
     /// The highest `channel_id`.
     pub(super) last_channel: u64,
 }
@@ -59,11 +62,6 @@ impl<'t> Module<'t> {
     /// The name after `HloModule`; empty if the text has no such line.
     pub fn name(&self) -> &'t str {
         self.name
-    }
-
-    /// Whether the order of the text is the order of execution.
-    pub fn is_scheduled(&self) -> bool {
-        self.attribute("is_scheduled") == Some("true")
     }
 
     pub(super) fn attribute(&self, name: &str) -> Option<&'t str> {
@@ -158,6 +156,11 @@ impl<'t> Instruction<'t> {
     /// What stands before its name.
     pub fn lead(&self) -> &'t str {
         &self.source[..offset(self.source, self.name)]
+    }
+
+    /// `%`, in the dialect that has it.
+    pub fn sigil(&self) -> &'static str {
+        if self.lead().ends_with('%') { "%" } else { "" }
     }
 
     /// Where in its source the attributes begin.

@@ -7,16 +7,14 @@ use super::cursor::{Cursor, Parsed};
 use super::shape::Shapes;
 use super::{
     Body, CALLEE_ATTRIBUTES, CONTROL_PREDECESSORS, FRONTEND_ATTRIBUTES, Instruction,
-    MAX_TEXT_BYTES, Module, PLANNED_MARK,
+    MAX_INSTRUCTIONS, Module, PLANNED_MARK,
 };
 
 const TABLES: [&str; 4] = ["FileNames", "FunctionNames", "FileLocations", "StackFrames"];
 
 pub(super) fn module(text: &str) -> Parsed<Module<'_>> {
     let mut cursor = Cursor::new(text);
-    if text.len() > MAX_TEXT_BYTES {
-        return Err(cursor.error_at(0, "the text is past the limit of 4 GiB"));
-    }
+
     if text.starts_with('\u{feff}') {
         cursor.at = '\u{feff}'.len_utf8();
     }
@@ -46,6 +44,7 @@ pub(super) fn module(text: &str) -> Parsed<Module<'_>> {
         attributes,
         bodies,
         entry,
+        is_scheduled: super::find(attributes, "is_scheduled") == Some("true"),
         last_channel: parser.last_channel,
     })
 }
@@ -102,6 +101,7 @@ struct Parser<'t> {
     computations: Scope<'t>,
     values: Scope<'t>,
     last_channel: u64,
+    instructions_read: usize,
 }
 
 impl<'t> Parser<'t> {
@@ -124,6 +124,13 @@ impl<'t> Parser<'t> {
             let (instruction, is_root) = self.instruction(cursor)?;
             if is_root && root.replace(instructions.len()).is_some() {
                 return Err(cursor.error_in(instruction.name, "a computation has only one ROOT"));
+            }
+            self.instructions_read += 1;
+            if self.instructions_read > MAX_INSTRUCTIONS {
+                return Err(cursor.error_in(
+                    instruction.name,
+                    format!("the module has more than {MAX_INSTRUCTIONS} instructions"),
+                ));
             }
             self.values.define(cursor, instruction.name)?;
             instructions.push(instruction);

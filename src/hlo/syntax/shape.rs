@@ -6,14 +6,15 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::MAX_TUPLE_DEPTH;
 use super::cursor::{Cursor, Parsed};
+use super::{MAX_SHAPES, MAX_TUPLE_DEPTH};
 use crate::ir::{DType, TensorType, Type};
 
 #[derive(Debug)]
 pub(in crate::hlo) struct Shape<'t> {
     pub text: &'t str,
     pub ty: Type,
+    bytes: u64,
     /// False if `ty` only stands in for it: for a dynamic size, a buffer or an unknown dtype.
     pub exact: bool,
     /// The dimensions of an array from the most minor to the most major.
@@ -48,7 +49,7 @@ impl Shape<'_> {
     }
 
     pub fn bytes(&self) -> f64 {
-        self.ty.bytes() as f64
+        self.bytes as f64
     }
 
     /// Whether slices along `dim` are contiguous: no dimension outside it has more than one index.
@@ -86,10 +87,10 @@ impl Shape<'_> {
     }
 }
 
-/// Reads shapes. A module has few distinct arrays, so each spelling is taken apart once.
+/// Reads shapes. A module has few distinct ones, so each spelling is kept once.
 #[derive(Default)]
 pub(super) struct Shapes<'t> {
-    arrays: FxHashMap<&'t str, Arc<Shape<'t>>>,
+    known: FxHashMap<&'t str, Arc<Shape<'t>>>,
 }
 
 impl<'t> Shapes<'t> {
@@ -113,14 +114,21 @@ impl<'t> Shapes<'t> {
                     self.read_nested(cursor, depth + 1)
                         .map(|element| elements.push(element))
                 })?;
-                Ok(Arc::new(Shape {
-                    text: cursor.since(start.at),
-                    ty: Type::tuple(elements.iter().map(|element| element.ty.clone())),
-                    exact: word.is_empty() && elements.iter().all(|element| element.exact),
-                    layout: SmallVec::new(),
-                    placement: "",
-                    parts: elements,
-                }))
+                let text = cursor.since(start.at);
+                self.intern(start, text, || {
+                    Ok(Shape {
+                        text,
+                        bytes: elements
+                            .iter()
+                            .map(|element| element.bytes)
+                            .fold(0, u64::saturating_add),
+                        ty: Type::tuple(elements.iter().map(|element| element.ty.clone())),
+                        exact: word.is_empty() && elements.iter().all(|element| element.exact),
+                        layout: SmallVec::new(),
+                        placement: "",
+                        parts: elements,
+                    })
+                })
             }
             _ => Err(start.unexpected("a shape such as f32[8,4]")),
         }
@@ -135,11 +143,26 @@ impl<'t> Shapes<'t> {
             cursor.skip_brackets()?;
         }
         let text = cursor.since(start.at);
-        if let Some(known) = self.arrays.get(text) {
+        self.intern(start, text, || array(start, text))
+    }
+
+    fn intern(
+        &mut self,
+        start: Cursor<'t>,
+        text: &'t str,
+        make: impl FnOnce() -> Parsed<Shape<'t>>,
+    ) -> Parsed<Arc<Shape<'t>>> {
+        if let Some(known) = self.known.get(text) {
             return Ok(known.clone());
         }
-        let shape = Arc::new(array(start, text)?);
-        self.arrays.insert(text, shape.clone());
+        if self.known.len() == MAX_SHAPES {
+            return Err(start.error_at(
+                start.at,
+                format!("the module has more than {MAX_SHAPES} distinct shapes"),
+            ));
+        }
+        let shape = Arc::new(make()?);
+        self.known.insert(text, shape.clone());
         Ok(shape)
     }
 }
@@ -180,6 +203,7 @@ fn array<'t>(mut cursor: Cursor<'t>, text: &'t str) -> Parsed<Shape<'t>> {
     }
     Ok(Shape {
         text,
+        bytes: ty.bytes(),
         ty: ty.into(),
         exact,
         layout,
