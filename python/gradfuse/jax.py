@@ -121,7 +121,7 @@ def _install() -> Any:
         return compile_module(backend, module, options, *rest, **named)
 
     compiler.compile_or_get_cached = compile_marked  # type: ignore[assignment]
-    return jax.make_user_context(None)
+    return jax.make_user_context(None)  # type: ignore[no-untyped-call]
 
 
 def _mark(options: Any, fusion: Fusion, backend: Any) -> None:
@@ -157,7 +157,7 @@ def _register(backend: Any) -> None:
 
 def _transform(proto: bytes, config: bytes) -> bytes | None:
     """The pass inside XLA: it takes a serialised module and its settings, and None is no change."""
-    from jax._src.lib import hlo
+    from jax._src.lib import hlo  # type: ignore[attr-defined]
 
     mark = _MARK.search(config)
     if not config and _current is not None:

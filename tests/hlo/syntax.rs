@@ -25,9 +25,9 @@ fn odd_instructions_are_carried_through() {
         "c = f32[8]\n    negate(\n a),\n metadata={}",
     ];
     for instruction in odd {
-        let text = entry(&format!(
-            "x = f32[8] all-reduce(a), to_apply=add\nODD\ny = f32[8] all-reduce(b), to_apply=add"
-        ))
+        let text = entry(
+            "x = f32[8] all-reduce(a), to_apply=add\nODD\ny = f32[8] all-reduce(b), to_apply=add",
+        )
         .replace("ODD", instruction);
         let fused = fuse(&text);
         assert_eq!(buckets(&fused), "x y");
