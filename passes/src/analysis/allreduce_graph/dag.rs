@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
+use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::algo::{has_path_connecting, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
@@ -137,7 +138,7 @@ impl Dag {
         if !(0.0..f64::INFINITY).contains(&distance) {
             return Err(EdgeError::BadDistance(distance));
         }
-        if to == Self::head() || has_path_connecting(&self.graph, index(to), index(from), None) {
+        if to == Self::head() || self.leads(index(to), index(from)) {
             return Err(EdgeError::Cycle);
         }
         match self.graph.find_edge(index(from), index(to)) {
@@ -146,6 +147,15 @@ impl Dag {
         }
         self.ranking.take();
         Ok(())
+    }
+
+    /// Quick at either end of what is built so far, so a chain can be added in either direction.
+    fn leads(&self, start: NodeIndex, goal: NodeIndex) -> bool {
+        let has_edges = |node, way| self.graph.edges_directed(node, way).next().is_some();
+        start == goal
+            || (has_edges(start, Outgoing)
+                && has_edges(goal, Incoming)
+                && has_path_connecting(&self.graph, start, goal, None))
     }
 
     /// Adds an edge to the node added last, which no path leaves yet.

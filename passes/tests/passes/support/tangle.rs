@@ -41,10 +41,16 @@ enum Quirk {
     NamedLikeABucket,
 }
 
+impl Quirk {
+    const ALL: &[Self] = &[Self::EmptyTensor, Self::Untimed, Self::Timed, Self::View, Self::Barrier, Self::BarrierOnItems, Self::ReadsAnyValueWhole, Self::MixesDtypes, Self::Loss, Self::NamedLikeABucket];
+}
+
+const RULES: &[(&str, &str)] = &[("group", "pairs"), ("reduce", "max"), ("reduce", "sum"), ("key", "x")];
+
 #[derive(Clone, Debug)]
 struct Recipe {
-    quirk: Option<Quirk>,
     kind: Kind,
+    quirk: Option<Quirk>,
     inputs: Vec<Index>,
     after: Option<Index>,
     effect: Option<Effect>,
@@ -67,97 +73,39 @@ pub fn tangle(recipes: usize) -> impl Strategy<Value = Graph> {
     })
 }
 
-fn recipe() -> impl Strategy<Value = Recipe> {
-    use CommKind::*;
-    let comm = || {
-        select(
-            &[
-                AllReduce,
-                AllReduce,
-                AllReduce,
-                AllReduce,
-                AllGather,
-                AllGather,
-                ReduceScatter,
-                PullWeight,
-                PushWeight,
-            ][..],
-        )
-    };
-    let kind = prop_oneof![
+fn kind() -> impl Strategy<Value = Kind> {
+    let comm = prop_oneof![
+        4 => Just(CommKind::AllReduce),
+        2 => Just(CommKind::AllGather),
+        1 => Just(CommKind::ReduceScatter),
+        1 => Just(CommKind::PullWeight),
+        1 => Just(CommKind::PushWeight),
+    ];
+    prop_oneof![
         8 => Just(Kind::Compute),
-        9 => comm().prop_map(Kind::Comm),
-        2 => select(&["Parameter", "Parameter", "Input", "Constant"][..]).prop_map(Kind::Given),
+        9 => comm.clone().prop_map(Kind::Comm),
+        2 => select(&["Parameter", "Parameter", "Input", "Constant"]).prop_map(Kind::Given),
         1 => Just(Kind::View),
         1 => Just(Kind::TupleOp),
-        2 => comm().prop_map(Kind::Fused),
+        2 => comm.prop_map(Kind::Fused),
         2 => Just(Kind::Repeat),
-    ];
-    let effect = weighted(0.08, select(&[Effect::Random, Effect::Barrier][..]));
-    let rule = weighted(
-        0.15,
-        select(
-            &[
-                ("group", "pairs"),
-                ("reduce", "max"),
-                ("key", "x"),
-                ("reduce", "sum"),
-            ][..],
-        ),
-    );
-    let dtype = select(&[DType::F32, DType::F32, DType::F32, DType::Bf16][..]);
-    let quirks = [
-        Quirk::EmptyTensor,
-        Quirk::Untimed,
-        Quirk::Timed,
-        Quirk::View,
-        Quirk::Barrier,
-        Quirk::BarrierOnItems,
-        Quirk::ReadsAnyValueWhole,
-        Quirk::MixesDtypes,
-        Quirk::Loss,
-        Quirk::NamedLikeABucket,
-    ];
-    let quirk = weighted(0.15, select(quirks.to_vec()));
-    let edges = (vec(any::<Index>(), 1..=3), weighted(0.12, any::<Index>()));
-    (
-        (kind, quirk),
-        edges,
-        effect,
-        rule,
-        dtype,
-        2..12u32,
-        0..100u8,
-        0..16u8,
-        any::<bool>(),
-    )
-        .prop_map(
-            |(
-                (kind, quirk),
-                (inputs, after),
-                effect,
-                rule,
-                dtype,
-                log_rows,
-                time_us,
-                choice,
-                is_output,
-            )| {
-                Recipe {
-                    quirk,
-                    kind,
-                    inputs,
-                    after,
-                    effect,
-                    rule,
-                    dtype,
-                    log_rows,
-                    time_us,
-                    choice,
-                    is_output,
-                }
-            },
-        )
+    ]
+}
+
+prop_compose! {
+    fn recipe()(
+        kind in kind(),
+        quirk in weighted(0.15, select(Quirk::ALL)),
+        inputs in vec(any::<Index>(), 1..=3),
+        after in weighted(0.12, any::<Index>()),
+        effect in weighted(0.08, select(&[Effect::Random, Effect::Barrier])),
+        rule in weighted(0.15, select(RULES)),
+        dtype in select(&[DType::F32, DType::F32, DType::F32, DType::Bf16]),
+        (log_rows, time_us, choice) in (2..12u32, 0..100u8, 0..16u8),
+        is_output in any::<bool>(),
+    ) -> Recipe {
+        Recipe { kind, quirk, inputs, after, effect, rule, dtype, log_rows, time_us, choice, is_output }
+    }
 }
 
 fn tensor(dtype: DType, rows: u64) -> Type {

@@ -30,40 +30,25 @@ enum Optimizer {
     InPlace,
 }
 
+prop_compose! {
+    fn layer()(
+        rows in (1..4u64, 0..10u32).prop_map(|(factor, log)| (RANKS * factor) << log),
+        dtype in select(&[DType::F32, DType::F32, DType::Bf16]),
+        group in select(&["world", "world", "world", "world", "pairs"]),
+        time_us in [0..100u8, 0..100, 0..100],
+        tied in weighted(0.15),
+        synced in weighted(0.1),
+        dropout in weighted(0.15),
+        residual in weighted(0.4),
+    ) -> Layer {
+        Layer { rows, dtype, group, time_us, tied, synced, dropout, residual }
+    }
+}
+
 /// Steps of up to `layers` layers.
 pub fn training_step(layers: usize) -> impl Strategy<Value = Graph> {
-    let dtype = select(&[DType::F32, DType::F32, DType::Bf16][..]);
-    let group = select(&["world", "world", "world", "world", "pairs"][..]);
-    let flags = (weighted(0.15), weighted(0.1), weighted(0.15), weighted(0.4));
-    let layer = (
-        0..10u32,
-        1..4u64,
-        dtype,
-        group,
-        [0..100u8, 0..100, 0..100],
-        flags,
-    )
-        .prop_map(
-            |(log, factor, dtype, group, time_us, (tied, synced, dropout, residual))| Layer {
-                rows: (RANKS * factor) << log,
-                dtype,
-                group,
-                time_us,
-                tied,
-                synced,
-                dropout,
-                residual,
-            },
-        );
-    let optimizer = select(
-        &[
-            Optimizer::None,
-            Optimizer::Functional,
-            Optimizer::Clipped,
-            Optimizer::InPlace,
-        ][..],
-    );
-    (vec(layer, 1..=layers), any::<bool>(), optimizer).prop_map(|(layers, sharded, optimizer)| {
+    let optimizer = select(&[Optimizer::None, Optimizer::Functional, Optimizer::Clipped, Optimizer::InPlace]);
+    (vec(layer(), 1..=layers), any::<bool>(), optimizer).prop_map(|(layers, sharded, optimizer)| {
         let mut step = Step {
             b: GraphBuilder::new("step"),
             layers,
