@@ -81,6 +81,13 @@ def sparse_calls(rows: int, width: int, count: int, skewed: bool) -> Calls:
         adam.state[parameter].update(exp_avg=torch.from_numpy(m), exp_avg_sq=torch.from_numpy(v))
         return adam.step
 
+    dense = grad.to_dense()
+    fused_adam = torch_adam(torch.optim.Adam, dense, fused=True)
+
+    def dense_adam() -> None:
+        dense.zero_().add_(grad)
+        fused_adam()
+
     def our_adam(lazy: bool) -> Callable[[], object]:
         adam, steps = server.Adam(1e-3, lazy=lazy), itertools.count(1)
         return lambda: adam.step(weight, indices, values, m, v, step=next(steps))
@@ -96,7 +103,7 @@ def sparse_calls(rows: int, width: int, count: int, skewed: bool) -> Calls:
         "lazy Adam": our_adam(lazy=True),
         "FTRL": our_ftrl(-0.5),
         "FTRL, any power": our_ftrl(-0.3),
-        "fused Adam": torch_adam(torch.optim.Adam, grad.to_dense(), fused=True),
+        "dense Adam": dense_adam,
         "Adam": our_adam(lazy=False),
     }
 
@@ -108,7 +115,7 @@ def time_sparse(rounds: int) -> None:
         ("FTRL", "SparseAdam"),
         ("FTRL, any power", "SparseAdam"),
         ("Adam", "SparseAdam"),
-        ("Adam", "fused Adam"),
+        ("Adam", "dense Adam"),
     ]
     print_header("table", "indices", *(f"{ours}, on `{peer}`" for ours, peer in pairs))
     for rows, width, count, skewed in TABLES:

@@ -17,6 +17,7 @@ mod error;
 mod executor;
 mod init;
 mod optimizer;
+mod power;
 mod push;
 mod real;
 mod reduce;

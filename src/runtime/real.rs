@@ -4,17 +4,29 @@ use std::fmt::Debug;
 
 /// A floating-point element: `f32` or `f64`.
 ///
-/// Kernels compute in the element type, in a fixed order and with no fused multiply-add, so the
-/// width of a machine's vectors does not change their results.
+/// Kernels compute in the element type, in a fixed order, so the width of a machine's vectors does
+/// not change their results.
 pub trait Real: num_traits::Float + Default + Debug + Send + Sync + 'static {
     /// The nearest element to `value`.
     fn of(value: f64) -> Self;
+
+    /// Raises each of `bases` to `exponent`. None of them may be negative.
+    fn raise(bases: &mut [Self], exponent: Self) {
+        for base in bases {
+            *base = base.powf(exponent);
+        }
+    }
 }
 
 impl Real for f32 {
     #[inline(always)]
     fn of(value: f64) -> Self {
         value as f32
+    }
+
+    #[inline(always)]
+    fn raise(bases: &mut [Self], exponent: Self) {
+        super::power::raise(bases, exponent);
     }
 }
 
@@ -29,13 +41,20 @@ impl Real for f64 {
 /// which is why the kernels' small functions are `inline(always)`.
 macro_rules! vectorized {
     ($body:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::runtime::real::dispatch(
             #[inline(always)]
             || $body,
         )
     };
 }
 pub(super) use vectorized;
+
+/// The `FnOnce` bound matters: a closure of another kind is called through a shim, which is not
+/// inlined, and so is compiled for the narrowest vectors.
+#[inline(always)]
+pub(super) fn dispatch<R>(body: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(body)
+}
 
 #[inline(always)]
 pub(super) fn add<T: Real>(sums: &mut [T], terms: &[T]) {
@@ -56,20 +75,25 @@ pub(super) fn divide<T: Real>(values: &mut [T], count: usize) {
 #[inline(always)]
 pub(super) fn prefetch<T>(values: &[T]) {
     const LINE_BYTES: usize = 64;
-    const MOST_LINES: usize = 8;
-    let lines = values.iter().step_by(LINE_BYTES / size_of::<T>());
-    for value in lines.take(MOST_LINES).chain(values.last()) {
-        prefetch_line(value);
+    const MOST_LINES: usize = 64;
+    let line = LINE_BYTES / size_of::<T>();
+    // One line more than the length fills, for a row that starts in the middle of one.
+    for at in 0..values.len().div_ceil(line).min(MOST_LINES) + 1 {
+        prefetch_line(
+            values
+                .as_ptr()
+                .wrapping_add((at * line).min(values.len() - 1)),
+        );
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn prefetch_line<T>(value: &T) {
+fn prefetch_line<T>(address: *const T) {
     if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
-        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(value).cast());
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn prefetch_line<T>(_: &T) {}
+fn prefetch_line<T>(_: *const T) {}

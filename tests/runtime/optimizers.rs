@@ -200,6 +200,17 @@ fn adam_moves_an_untouched_row_as_if_its_gradient_were_zero() {
 }
 
 #[test]
+fn an_idle_moment_reaches_zero() {
+    let ([mut weight, mut m, mut v], mut reducer) = ([[1.0f32]; 3], Reducer::default());
+    let nothing = reducer.reduce(sparse(&[], &[], 1), 0..1, OutOfRange::Refuse);
+    let (adam, nothing) = (Adam::new(0.1), nothing.unwrap());
+    for _ in 0..1000 {
+        adam.step(&mut weight, &mut m, &mut v, nothing).unwrap();
+    }
+    assert_eq!(m, [0.0]);
+}
+
+#[test]
 fn an_empty_gradient_leaves_lazy_adam_and_ftrl_alone() {
     for optimizer in [adam(true, false), Optimizer::Ftrl(Ftrl::new(0.1))] {
         let state = stepped(optimizer, sparse(&[], &[], 1));
@@ -216,7 +227,11 @@ fn wide_rows_get_the_bits_of_single_columns() {
         .collect_vec();
     let column = |values: &[f32], at| values.iter().copied().skip(at).step_by(WIDTH).collect_vec();
     let ftrl = Optimizer::Ftrl(Ftrl::new(0.1));
-    for optimizer in [adam(false, true), adam(true, false), ftrl] {
+    let steep = Optimizer::Ftrl(Ftrl {
+        lr_power: -0.7,
+        ..Ftrl::new(0.1)
+    });
+    for optimizer in [adam(false, true), adam(true, false), ftrl, steep] {
         let wide = stepped(optimizer, sparse(&rows, &values, WIDTH));
         for at in 0..WIDTH {
             let narrow = stepped(optimizer, sparse(&rows, &column(&values, at), 1));

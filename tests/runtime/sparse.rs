@@ -146,7 +146,7 @@ proptest! {
     fn rows_ascend_and_are_summed_in_the_order_given(
         picks in prop::collection::vec(-2..60i64, 0..400),
         stride in prop::sample::select(vec![1, 97, 1 << 20, (1 << 55) + 1]),
-        width in 1..12usize,
+        width in prop::sample::select(vec![1, 3, 4, 8, 11, 16, 32]),
     ) {
         let indices = picks.iter().map(|pick| pick * stride).collect_vec();
         let (values, rows) = (values(picks.len() * width), 3 * stride as usize..50 * stride as usize);

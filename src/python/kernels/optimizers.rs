@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 use super::arrays::{Float, Loans, Object, by_dtype, row_shape, table};
+use super::sparse::with_reducer;
 use crate::python::error::fail;
 use crate::runtime::{self, FirstStep, Optimizer, Reducer};
 
@@ -252,9 +253,9 @@ fn sparse_step<T: Float>(
     let (mut first, mut second, gradient) = (first?, second?, rows.gradient()?);
 
     let tables = [weight.values(), first.values(), second.values()];
-    Ok(py.detach(|| {
-        let mut reducer = Reducer::default();
+    let step = |reducer: &mut Reducer| {
         let reduced = reducer.reduce(gradient, table.rows, table.out_of_range)?;
         optimizer.step_sparse(tables, reduced)
-    })?)
+    };
+    Ok(py.detach(|| with_reducer(step))?)
 }

@@ -1,5 +1,6 @@
 //! Sharding, routing and reducing sparse gradients.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use numpy::IntoPyArray;
@@ -14,6 +15,15 @@ use crate::server::{self, OutOfRange, SparseBuf};
 
 /// Indices, and a row of values for each.
 pub type Sparse<'py> = (Object<'py>, Object<'py>);
+
+/// Lends this thread's reducer. A fresh one would spend longer on page faults than on its sort.
+pub fn with_reducer<R>(work: impl FnOnce(&mut Reducer) -> R) -> R {
+    thread_local!(static KEPT: Cell<Reducer> = Cell::default());
+    let mut reducer = KEPT.take();
+    let result = work(&mut reducer);
+    KEPT.set(reducer);
+    result
+}
 
 /// A table's rows cut into one contiguous range for each server, the longer ones first.
 #[pyclass(frozen, module = "gradfuse.server")]
@@ -109,11 +119,13 @@ fn reduce<'py, T: Float>(
     out_of_range: OutOfRange,
     out: Option<&Object<'py>>,
 ) -> PyResult<Sparse<'py>> {
-    let (py, mut loans, mut reducer) = (values.py(), Loans::default(), Reducer::default());
+    let (py, mut loans) = (values.py(), Loans::default());
     let rows = loans.rows::<T>(indices, values, None)?;
     let gradient = rows.gradient()?;
-    let reduced = py.detach(|| reducer.reduce(gradient, 0..table_rows, out_of_range))?;
-    to_arrays(py, reduced, 0, rows.row_shape(), out, loans)
+    with_reducer(|reducer| {
+        let reduced = py.detach(|| reducer.reduce(gradient, 0..table_rows, out_of_range))?;
+        to_arrays(py, reduced, 0, rows.row_shape(), out, loans)
+    })
 }
 
 /// A reduced gradient as arrays, with its rows counted from `first_row`.
@@ -126,8 +138,9 @@ pub fn to_arrays<'py, T: Float>(
     mut loans: Loans,
 ) -> PyResult<Sparse<'py>> {
     let indices: Vec<_> = reduced.rows().map(|row| (first_row + row) as i64).collect();
-    let first_rows = PySlice::new(py, 0, indices.len().try_into()?, 1);
-    let out = out.map(|out| out.get_item(first_rows)).transpose()?;
+    let first_rows =
+        |out: &Object<'py>| out.get_item(PySlice::new(py, 0, indices.len() as isize, 1));
+    let out = out.map(first_rows).transpose()?;
     let shape = [&[indices.len()], row_shape].concat();
     let mut sums = loans.result::<T>(py, out.as_ref(), &shape)?;
     let values = sums.values();

@@ -129,7 +129,9 @@ impl<T: Real> Rule<T> {
             first
         };
         *w = *w - self.rate * direction / (second.sqrt() + self.epsilon);
-        (*m, *v) = (first, second);
+        // An idle row's moment would decay to a subnormal number and stay there, which is slow.
+        let is_spent = first.abs() < T::min_positive_value();
+        (*m, *v) = (if is_spent { T::zero() } else { first }, second);
     }
 
     #[inline(always)]

@@ -48,9 +48,9 @@ impl Ftrl {
             [weight, accum, linear],
             #[inline(always)]
             |tables, grad| if self.lr_power == -0.5 {
-                rule.touch(tables, grad, T::sqrt)
+                rule.touch_by_root(tables, grad)
             } else {
-                rule.touch(tables, grad, |sum| sum.powf(rule.exponent))
+                rule.touch_by_power(tables, grad)
             },
             |_| (),
         ))
@@ -76,19 +76,42 @@ pub(super) struct Rule<T> {
 }
 
 impl<T: Real> Rule<T> {
+    /// `old` and `new` are the accumulator before and after this step, raised to the exponent.
     #[inline(always)]
-    fn touch(self, [weight, accum, linear]: Tables<T>, grad: &[T], power: impl Fn(T) -> T) {
+    fn update(self, w: &mut T, linear: &mut T, g: T, old: T, new: T) {
+        let pull = *linear + (g - (new - old) / self.lr * *w);
+        let shrunk = (self.l1.copysign(pull) - pull) / (new / self.lr + (self.l2 + self.l2));
+        *w = if pull.abs() > self.l1 {
+            shrunk
+        } else {
+            T::zero()
+        };
+        *linear = pull;
+    }
+
+    #[inline(always)]
+    fn touch_by_root(self, [weight, accum, linear]: Tables<T>, grad: &[T]) {
         for (w, accum, linear, &g) in izip!(weight, accum, linear, grad) {
-            let sum = *accum + g * g;
-            let scale = power(sum);
-            let pull = *linear + (g - (scale - power(*accum)) / self.lr * *w);
-            let shrunk = (self.l1.copysign(pull) - pull) / (scale / self.lr + (self.l2 + self.l2));
-            *w = if pull.abs() > self.l1 {
-                shrunk
-            } else {
-                T::zero()
-            };
-            (*accum, *linear) = (sum, pull);
+            let (old, new) = (*accum, *accum + g * g);
+            self.update(w, linear, g, old.sqrt(), new.sqrt());
+            *accum = new;
+        }
+    }
+
+    #[inline(always)]
+    fn touch_by_power(self, tables: Tables<T>, grad: &[T]) {
+        const BLOCK: usize = 64;
+        let [weight, accum, linear] = tables.map(|table| table.chunks_mut(BLOCK));
+        for (weight, accum, linear, grad) in izip!(weight, accum, linear, grad.chunks(BLOCK)) {
+            let powers = &mut [[T::zero(); 2]; BLOCK][..grad.len()];
+            for (pair, accum, &g) in izip!(&mut *powers, accum, grad) {
+                *pair = [*accum, *accum + g * g];
+                *accum = pair[1];
+            }
+            T::raise(powers.as_flattened_mut(), self.exponent);
+            for (w, linear, &g, &[old, new]) in izip!(weight, linear, grad, &*powers) {
+                self.update(w, linear, g, old, new);
+            }
         }
     }
 }

@@ -32,6 +32,9 @@ use crate::server::{OutOfRange, SparseGradient};
 pub struct Reducer {
     entries: Vec<Entry>,
     spare: Vec<Entry>,
+    /// By digit: where its next entry goes.
+    places: Vec<usize>,
+    distinct: usize,
 }
 
 /// A table row, and the position in the gradient of some values for it.
@@ -62,13 +65,51 @@ impl Reducer {
         positions: impl Iterator<Item = usize>,
         rows: &Range<usize>,
     ) {
-        self.entries.clear();
-        self.entries.reserve(indices.len());
-        self.entries.extend(positions.filter_map(|position| {
-            let row = local_row(indices[position], rows)?;
-            Some(Entry { row, position })
-        }));
-        sort_by_row(&mut self.entries, &mut self.spare, rows.len());
+        self.entries.resize(indices.len(), Entry::default());
+        let (entries, mut kept) = (self.entries.as_mut_slice(), 0);
+        for position in positions {
+            if let Some(row) = local_row(indices[position], rows) {
+                entries[kept] = Entry { row, position };
+                kept += 1;
+            }
+        }
+        self.entries.truncate(kept);
+        self.sort_by_row(rows.len());
+        let repeats = self.entries.array_windows().filter(|[a, b]| a.row == b.row);
+        self.distinct = self.entries.len() - repeats.count();
+    }
+
+    /// A stable sort that allocates nothing once its buffers have grown: radix, least digit first.
+    fn sort_by_row(&mut self, rows: usize) {
+        // Up to here the standard sort is the faster, and works on the stack.
+        const SHORT: usize = 128;
+        const MAX_DIGIT_BITS: u32 = 12;
+        let (entries, spare) = (&mut self.entries, &mut self.spare);
+        if entries.len() <= SHORT {
+            return entries.sort_by_key(|entry| entry.row);
+        }
+        let row_bits = (rows - 1).max(1).ilog2() + 1;
+        let passes = row_bits.div_ceil(MAX_DIGIT_BITS.min(entries.len().ilog2() + 3));
+        let digit_bits = row_bits.div_ceil(passes);
+        self.places.resize(1 << MAX_DIGIT_BITS, 0);
+        let places = &mut self.places[..1 << digit_bits];
+        spare.resize(entries.len(), Entry::default());
+        for shift in (0..row_bits).step_by(digit_bits as usize) {
+            let digit = |entry: &Entry| (entry.row >> shift) & ((1 << digit_bits) - 1);
+            places.fill(0);
+            entries.iter().for_each(|entry| places[digit(entry)] += 1);
+            let mut start = 0;
+            for place in &mut *places {
+                start += std::mem::replace(place, start);
+            }
+            let sorted = spare.as_mut_slice();
+            for entry in entries.iter() {
+                let place = &mut places[digit(entry)];
+                sorted[*place] = *entry;
+                *place += 1;
+            }
+            std::mem::swap(entries, spare);
+        }
     }
 
     /// The sums of the gradient that was last sorted, each divided by `count`.
@@ -80,6 +121,7 @@ impl Reducer {
     ) -> Reduced<'a, T> {
         Reduced {
             entries: &self.entries,
+            distinct: self.distinct,
             gradient,
             table_rows,
             count,
@@ -91,31 +133,4 @@ impl Reducer {
 pub(super) fn local_row(index: i64, rows: &Range<usize>) -> Option<usize> {
     let row = usize::try_from(index).ok()?;
     rows.contains(&row).then(|| row - rows.start)
-}
-
-/// A stable sort that allocates nothing once `spare` has grown: radix, least digit first.
-fn sort_by_row(entries: &mut Vec<Entry>, spare: &mut Vec<Entry>, rows: usize) {
-    // Up to here the standard sort is the faster, and works on the stack.
-    const SHORT: usize = 128;
-    const MAX_DIGIT_BITS: u32 = 11;
-    if entries.len() <= SHORT {
-        return entries.sort_by_key(|entry| entry.row);
-    }
-    let row_bits = (rows - 1).max(1).ilog2() + 1;
-    let digit_bits = row_bits.div_ceil(row_bits.div_ceil(MAX_DIGIT_BITS));
-    let next = &mut [0; 1 << MAX_DIGIT_BITS][..1 << digit_bits];
-    spare.resize(entries.len(), Entry::default());
-    for shift in (0..row_bits).step_by(digit_bits as usize) {
-        let digit = |entry: &Entry| (entry.row >> shift) & ((1 << digit_bits) - 1);
-        next.fill(0);
-        entries.iter().for_each(|entry| next[digit(entry)] += 1);
-        next.iter_mut()
-            .fold(0, |start, count| start + std::mem::replace(count, start));
-        for entry in entries.iter() {
-            let place = &mut next[digit(entry)];
-            spare[*place] = *entry;
-            *place += 1;
-        }
-        std::mem::swap(entries, spare);
-    }
 }

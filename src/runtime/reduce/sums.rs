@@ -11,12 +11,15 @@ use crate::server::SparseGradient;
 const PIECE: usize = 256;
 /// Rows lie anywhere in memory. Asking for each this many turns early hides the wait for it.
 const LOOKAHEAD: usize = 8;
+/// Arrays up to this size stay in the cache, and are not worth asking for.
+const CACHED_BYTES: usize = 128 << 10;
 
 /// A sparse gradient whose rows are distinct, ascending and inside their table: what the sparse
 /// optimizers take.
 #[derive(Clone, Copy, Debug)]
 pub struct Reduced<'a, T> {
     pub(super) entries: &'a [Entry],
+    pub(super) distinct: usize,
     pub(super) gradient: SparseGradient<'a, T>,
     pub(super) table_rows: usize,
     /// What each sum is divided by.
@@ -28,8 +31,9 @@ pub(in crate::runtime) type Tables<'a, T> = [&'a mut [T]; 3];
 
 impl<'a, T: Real> Reduced<'a, T> {
     /// The rows touched, counted from the first row of the table or shard.
-    pub fn rows(self) -> impl Iterator<Item = usize> + 'a {
-        self.runs().map(|(run, _)| run[0].row)
+    pub fn rows(self) -> impl ExactSizeIterator<Item = usize> + 'a {
+        let mut runs = self.entries.chunk_by(same_row);
+        (0..self.distinct).map(move |_| runs.next().expect("they were counted")[0].row)
     }
 
     /// Writes the rows' values to `out`, end to end.
@@ -62,10 +66,10 @@ impl<'a, T: Real> Reduced<'a, T> {
             check_length(name, length, table.len())?;
         }
         let (mut sums, mut done) = ([T::zero(); PIECE], 0);
-        for (run, coming) in self.runs() {
-            if let Some(Entry { row, .. }) = coming.last() {
+        for (run, coming) in self.runs(length) {
+            for later in coming.chunk_by(same_row) {
                 for table in &tables {
-                    prefetch(&table[row * width..][..width]);
+                    prefetch(&table[later[0].row * width..][..width]);
                 }
             }
             let start = run[0].row * width;
@@ -83,38 +87,57 @@ impl<'a, T: Real> Reduced<'a, T> {
     }
 
     fn length(self) -> usize {
-        self.rows().count() * self.gradient.width()
+        self.distinct * self.gradient.width()
     }
 
     fn fill(self, out: &mut [T]) {
-        let rows = out.chunks_exact_mut(self.gradient.width());
-        vectorized!(for (sums, (run, coming)) in rows.zip(self.runs()) {
-            self.sum(run, coming, 0, sums);
+        // A short row of known width is copied in place, where any other costs a call.
+        vectorized!(match self.gradient.width() {
+            1 => self.fill_rows(out, 1),
+            4 => self.fill_rows(out, 4),
+            8 => self.fill_rows(out, 8),
+            16 => self.fill_rows(out, 16),
+            32 => self.fill_rows(out, 32),
+            width => self.fill_rows(out, width),
         });
     }
 
-    /// The entries of each row, and as many entries from [`LOOKAHEAD`] places further on.
     #[inline(always)]
-    fn runs(self) -> impl Iterator<Item = (&'a [Entry], &'a [Entry])> {
-        let mut later = self.entries.get(LOOKAHEAD..).unwrap_or_default();
-        self.entries
-            .chunk_by(|a, b| a.row == b.row)
-            .map(move |run| {
-                let coming;
-                (coming, later) = later.split_at(run.len().min(later.len()));
-                (run, coming)
-            })
+    fn fill_rows(self, out: &mut [T], width: usize) {
+        for (sums, (run, coming)) in out.chunks_exact_mut(width).zip(self.runs(0)) {
+            self.sum(run, coming, 0, sums);
+        }
+    }
+
+    /// The entries of each row, and as many entries from [`LOOKAHEAD`] places further on, unless
+    /// both the gradient and tables of `table_length` values are small.
+    #[inline(always)]
+    fn runs(self, table_length: usize) -> impl Iterator<Item = (&'a [Entry], &'a [Entry])> {
+        let is_large =
+            table_length.max(self.gradient.values().len()) > CACHED_BYTES / size_of::<T>();
+        let mut later = self
+            .entries
+            .get(LOOKAHEAD..)
+            .filter(|_| is_large)
+            .unwrap_or_default();
+        self.entries.chunk_by(same_row).map(move |run| {
+            let coming;
+            (coming, later) = later.split_at(run.len().min(later.len()));
+            (run, coming)
+        })
     }
 
     /// Fills `sums` with one row's values, from column `first` on.
     #[inline(always)]
     fn sum(self, run: &[Entry], coming: &[Entry], first: usize, sums: &mut [T]) {
-        let columns = first..first + sums.len();
+        let (width, length) = (self.gradient.width(), sums.len());
+        let terms =
+            |entry: &Entry| &self.gradient.values()[entry.position * width + first..][..length];
         for (turn, entry) in run.iter().enumerate() {
             if let Some(coming) = coming.get(turn) {
-                prefetch(&self.gradient.row(coming.position)[columns.clone()]);
+                prefetch(terms(coming));
             }
-            let terms = &self.gradient.row(entry.position)[columns.clone()];
+            let terms = terms(entry);
             if turn == 0 {
                 sums.copy_from_slice(terms);
             } else {
@@ -125,6 +148,11 @@ impl<'a, T: Real> Reduced<'a, T> {
             real::divide(sums, self.count);
         }
     }
+}
+
+#[inline(always)]
+fn same_row(a: &Entry, b: &Entry) -> bool {
+    a.row == b.row
 }
 
 #[inline(always)]
