@@ -1,5 +1,5 @@
 //! The parameter server's kernels and whole rounds of a shard, each beside a plain copy of as many
-//! gradient bytes. `benches/kernels.py` has the comparison with PyTorch.
+//! gradient bytes. `benches/server_kernels.py` has the comparison with PyTorch.
 
 use std::hint::black_box;
 
