@@ -2,12 +2,14 @@
 
 mod assemble;
 mod refusal;
+mod step;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use assemble::assemble;
 pub use refusal::{Property, Reason, Refusal};
+pub use step::Step;
 
 use crate::cost::Span;
 use crate::id::define_id;
@@ -39,17 +41,6 @@ pub struct Plan {
     pub lower_bound_us: f64,
     /// What is proven about the plan.
     pub optimality: Optimality,
-}
-
-/// One entry of a plan's order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Step {
-    /// Issue this bucket.
-    Bucket(BucketId),
-    /// Run this node of the input.
-    #[serde(untagged)]
-    Node(NodeId),
 }
 
 /// Collectives that travel as one.
