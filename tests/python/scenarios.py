@@ -259,6 +259,28 @@ def mixed_dtypes(wrap):
 
 
 @scenario
+def complex_scalar_and_empty_parameters(wrap):
+    def wiring(m, x):
+        return (m.a(x) * m.odd["complex"]).abs() * m.odd["scalar"] + m.odd["empty"].sum()
+
+    odd = {"complex": torch.randn(WIDTH, dtype=torch.cfloat), "scalar": torch.ones(())}
+    odd = nn.ParameterDict(odd | {"empty": torch.ones(0, 3)})
+    yield from train(wrap(Net(wiring, a=linear(), odd=odd)))
+
+
+@scenario
+def penalty_on_the_input_gradient(wrap):
+    model = wrap(mlp())
+    for _ in range(STEPS):
+        model.zero_grad()
+        x = batch().requires_grad_()
+        loss = loss_of(model(x))
+        (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+        (loss + slope.square().sum()).backward()
+        yield model
+
+
+@scenario
 def autocast_with_a_scaler(wrap):
     model = wrap(Net(lambda m, x: m.low(x), low=mlp()))
     optimizer, scaler = (

@@ -76,6 +76,23 @@ def test_nothing_of_the_users_changes():
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
+def test_a_batch_may_be_nested():
+    def weighted(model, batch, weight):
+        return weight * loss(model, batch["tokens"][0])
+
+    graph = capture_step(Model(), weighted, {"tokens": [torch.randint(512, (8,))]}, 0.5, repeats=1)
+    assert [node.type for node in graph if node.op == "Input"].count("s64[8]") == 1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_branch_on_a_value_is_followed(sign):
+    def branching(model, x):
+        return (model(x).sin() if (x > 0).all() else model(x).exp()).sum()
+
+    graph = capture_step(nn.Linear(2, 2), branching, sign * torch.ones(2), repeats=1)
+    assert any(node.op == "aten.exp" for node in graph) == (sign < 0)
+
+
 def test_a_frozen_model_is_refused():
     with pytest.raises(ValueError, match="no trainable parameters"):
         capture_step(Model().requires_grad_(False), loss, torch.randint(512, (8,)))

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -17,13 +18,16 @@ pytest.importorskip("torch")
 
 import torch
 import torch.distributed as dist
-from scenarios import OPTIONS, WIDTH, Net, batch, branching, linear, loss_of, mlp, train
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook import PowerSGDState, powerSGD_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 import gradfuse
 from gradfuse.torch import DataParallel, RankMismatchError, capture_step
+from scenarios import OPTIONS, WIDTH, Net, batch, branching, linear, loss_of, mlp, train
 
 ROOT = Path(__file__).parents[2]
 
@@ -174,7 +178,7 @@ def test_a_difference_between_ranks_is_an_error_on_all(folder):
     ]
     for cause, usual, odd in differences:
         arguments = {"module": mlp()} | usual | (odd if dist.get_rank() == 2 else {})
-        with pytest.raises(RankMismatchError, match="rank 0 has .* but rank 2 has") as error:
+        with pytest.raises(RankMismatchError, match=r"rank 0 has .* but rank 2 has") as error:
             DataParallel(**arguments)
         assert cause in str(error.value)
 
@@ -199,6 +203,14 @@ def test_bad_arguments_fail_in_the_constructor(_):
     }.items():
         with pytest.raises((TypeError, ValueError), match=cause):
             DataParallel(mlp(), **arguments)
+    with (
+        torch._dynamo.config.patch(optimize_ddp="python_reducer"),
+        pytest.raises(ValueError, match="python_reducer"),
+    ):
+        DataParallel(mlp())
+    mesh = init_device_mesh("cpu", (2,))
+    with pytest.raises(ValueError, match="`weight`, which is a DTensor"):
+        DataParallel(parallelize_module(linear(), mesh, ColwiseParallel()))
 
 
 @on_ranks(2)
@@ -259,6 +271,29 @@ def test_a_parameter_that_is_thawed_is_averaged(_):
 
 
 @on_ranks(2)
+def test_parts_that_train_in_turns_settle(_):
+    net = mlp()
+    net[0].requires_grad_(False)
+    model = DataParallel(net, options=OPTIONS)
+    for turn in range(10):
+        net[0].requires_grad_(turn % 2 == 0)
+        net[4].requires_grad_(turn % 2 == 1)
+        assert_step_averages(model)
+    assert model.plan is not None and not net[0].weight.requires_grad
+
+
+@on_ranks(2)
+def test_a_comm_hook_with_state_can_start_once_there_is_a_plan(_):
+    model = DataParallel(mlp(), options=OPTIONS)
+    state = PowerSGDState(None, start_powerSGD_iter=7, min_compression_rate=1)
+    model.register_comm_hook(state, powerSGD_hook)
+    torch.manual_seed(dist.get_rank())
+    grad = list(train(model))[-1].module[2].weight.grad
+    assert torch.linalg.matrix_rank(grad, rtol=1e-4) == 1
+    assert torch.equal(*on_every_rank(grad))
+
+
+@on_ranks(2)
 def test_each_of_two_backward_passes_is_averaged(_):
     x = batch() + dist.get_rank()
 
@@ -302,7 +337,7 @@ def test_a_gradient_that_grows_after_it_was_sent(_):
     tolerant = planned(Net(wiring, a=linear(), b=linear()), find_unused_parameters=True)
     assert_averages(tolerant, lambda model: loss_of(model(x, 2 + dist.get_rank())).backward())
     strict = planned(Net(wiring, a=linear(), b=linear()))
-    with pytest.raises(RuntimeError, match="`b.weight` grew after it had been sent"):
+    with pytest.raises(RuntimeError, match=r"`b\.weight` grew after it had been sent"):
         loss_of(strict(x, 2)).backward()
 
 
@@ -342,7 +377,7 @@ def test_the_wrapper_can_be_given_to_torch_compile(_):
 def torchrun(*arguments):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--standalone", "--local-addr=127.0.0.1", *arguments]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -356,12 +391,9 @@ def test_the_example_learns_and_shows_its_plan():
 
 
 def test_the_link_command_writes_a_link_file(tmp_path):
-    output = torchrun("-m", "gradfuse.torch.measure_link", "--cpu", tmp_path / "link.json")
+    output = torchrun("-m", "gradfuse.torch.measure_link", tmp_path / "link.json")
     link = gradfuse.Link.load(tmp_path / "link.json")
     assert link.ranks == 2 and link.points[0][0] == 4096
-    assert output.split()[::2] == [
-        "--link",
-        "--launch-overhead",
-        "--contention",
-        "--packing-bandwidth",
-    ]
+    capture_step(mlp(), lambda model, x: loss_of(model(x)), batch()).save(tmp_path / "step.json")
+    command = [sys.executable, "-m", "gradfuse", "fuse", tmp_path / "step.json"]
+    subprocess.run([*command, *shlex.split(output)], check=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
 
 Compiled = Callable[[list[Any]], Sequence[Any]]
@@ -116,6 +117,11 @@ def sync_final_model(ddp: DistributedDataParallel, is_last_joiner: bool) -> None
 def reduces_in_python() -> bool:
     """Whether a new DDP would hang an all-reduce of its own on every parameter."""
     return bool(torch._dynamo.utils.get_optimize_ddp_mode() == "python_reducer")
+
+
+def trace(function: Callable[..., Any], *inputs: Tensor) -> fx.GraphModule:
+    """The ATen ops of one real call. Where it branches on a tensor's value, the branch it took."""
+    return make_fx(function, _error_on_data_dependent_ops=False)(*inputs)
 
 
 def steps_in_backward(parameter: Tensor) -> bool:

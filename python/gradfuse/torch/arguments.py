@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, cast
 
 import torch.distributed as dist
@@ -54,6 +55,17 @@ class Parameters:
             f"parameter `{name}` of {p.dtype}{list(p.shape)} with strides {list(layout(p))}"
             for name, p in self.named.items()
         ]
+
+
+@contextmanager
+def thawed(parameters: Iterable[nn.Parameter]) -> Iterator[None]:
+    """Make `parameters` trainable for a while."""
+    frozen = [p.requires_grad_(True) for p in parameters if not p.requires_grad]
+    try:
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.requires_grad_(False)
 
 
 def agree_on_arguments(

@@ -9,20 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch.func import functional_call
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
 
 from gradfuse import Graph
 
+from . import _private
 from .fx.graph import translate
 from .timing import Clock
 
 
 def capture_step(
-    model: nn.Module, loss: Callable[..., Tensor], *batch: Tensor, repeats: int = 5
+    model: nn.Module, loss: Callable[..., Tensor], *batch: Any, repeats: int = 5
 ) -> Graph:
     """The forward and backward pass of `loss(model, *batch)`, with an all-reduce per gradient.
 
+    `batch` may hold tensors in lists, tuples and dicts, and other values.
     Each op's time is its median over `repeats` runs on the model's device. Ops that write to
     their inputs become barriers. No process group is needed, and the model, its gradients, the
     batch and the random state stay as they were.
@@ -40,19 +41,21 @@ def capture_step(
         raise ValueError(f"repeats must be at least 1, not {repeats}")
     weights = {n: p.detach().requires_grad_(p.requires_grad) for n, p in model.named_parameters()}
     state = weights | {name: buffer.clone() for name, buffer in model.named_buffers()}
-    inputs = [*state.values(), *(tensor.detach().clone() for tensor in batch)]
+    inputs = list(state.values())
+    _map_tensors(batch, lambda tensor: inputs.append(tensor.detach().clone()))
     with_loss = _WithLoss(model, loss)
 
     def step(*tensors: Tensor) -> tuple[Tensor, ...]:
         named = {f"model.{name}": tensor for name, tensor in zip(state, tensors, strict=False)}
-        value = functional_call(with_loss, named, tensors[len(state) :])
+        data = iter(tensors[len(state) :])
+        value = functional_call(with_loss, named, _map_tensors(batch, lambda _: next(data)))
         wanted = [named[f"model.{name}"] for name in trainable]
         return value, *torch.autograd.grad(value, wanted, materialize_grads=True)
 
     device = inputs[0].device
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         with torch.enable_grad():
-            traced = make_fx(step)(*inputs)
+            traced = _private.trace(step, *inputs)
         traced.graph.eliminate_dead_code()
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             times_us = _time_ops(traced, inputs, Clock(device), repeats)
@@ -68,6 +71,10 @@ def capture_step(
     ).graph
 
 
+def _map_tensors(batch: Any, change: Callable[[Tensor], Any]) -> Any:
+    return fx.node.map_aggregate(batch, lambda x: change(x) if isinstance(x, Tensor) else x)
+
+
 class _WithLoss(nn.Module):
     """Puts the loss inside a module, so that it too sees the weights that are being traced."""
 
@@ -75,7 +82,7 @@ class _WithLoss(nn.Module):
         super().__init__()
         self.model, self._loss = model, loss
 
-    def forward(self, *batch: Tensor) -> Tensor:
+    def forward(self, *batch: Any) -> Tensor:
         return self._loss(self.model, *batch)
 
 

@@ -102,13 +102,13 @@ class _Probe:
         dist.all_reduce(self._zeros(4), group=self._group)  # so that the ranks start together
         start, host_start = self._clock.now(), time.perf_counter()
         works = [dist.all_reduce(part, group=self._group, async_op=True) for part in parts]
-        units = 0
+        issue_s, units = time.perf_counter() - host_start, 0
         for work in works:
             while self.shares_cores and not work.is_completed():
                 self._compute()
                 units += 1
-            work.wait()  # on an accelerator this holds up the stream, not the host
-        lost_s = time.perf_counter() - host_start - units * unit_s
+            work.wait()  # NCCL holds up the stream here, not the host
+        lost_s = time.perf_counter() - host_start - units * unit_s if self.shares_cores else issue_s
         return [self._clock.microseconds(start, self._clock.now()) / length, 1e6 * lost_s / length]
 
     def _compute(self) -> float:

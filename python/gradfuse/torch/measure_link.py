@@ -5,6 +5,7 @@ Start it as you start the job:  torchrun ... -m gradfuse.torch.measure_link link
 
 import argparse
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -27,7 +28,8 @@ def main() -> None:
         parser.error("start this under torchrun, with at least two ranks")
 
     device = torch.device("cpu")
-    if not arguments.cpu and (accelerator := torch.accelerator.current_accelerator(True)):
+    accelerator = None if arguments.cpu else torch.accelerator.current_accelerator(True)
+    if accelerator is not None and dist.get_default_backend_for_device(accelerator) != "gloo":
         device = torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", "0")))
         torch.accelerator.set_device_index(device)
     dist.init_process_group(dist.get_default_backend_for_device(device))
@@ -42,7 +44,8 @@ def main() -> None:
     except Error as error:
         sys.exit(f"error: {error}")
     print(
-        f"--link {arguments.output} --launch-overhead {costs['launch_overhead']:.0f}us "
+        f"--link {shlex.quote(str(arguments.output))} "
+        f"--launch-overhead {costs['launch_overhead']:.0f}us "
         f"--contention {costs['contention']:.2f} "
         f"--packing-bandwidth {costs['packing_bandwidth']:.0f}B/s"
     )

@@ -20,7 +20,7 @@ from gradfuse import Graph, Link, Options, Plan
 
 from . import _private, planning
 from .agreement import require_same
-from .arguments import Parameters, agree_on_arguments, facts_of_plan
+from .arguments import Parameters, agree_on_arguments, facts_of_plan, thawed
 from .measure import LARGEST_BYTES, measure_costs
 from .reducer import Reducer
 from .timing import StepTimer
@@ -85,6 +85,7 @@ class DataParallel(DistributedDataParallel):
     def _start(self, parameters: Parameters) -> None:
         """Set up for the parameters that are trainable now. All ranks are here together."""
         self._weights, dense = parameters, parameters.dense
+        self._has_rebuilt_buckets = self.plan is not None  # ZeRO's hooks wait for this
         reducer = Reducer(
             dense,
             parameters.sparse,
@@ -126,8 +127,9 @@ class DataParallel(DistributedDataParallel):
         plan = planning.plan_step(graph, self.options)
         require_same(facts_of_plan(plan), self.process_group, self.device)
         self._reducer.adopt(planning.buckets_of(plan, self._weights.dense))
-        self.plan, self.step_graph = plan, graph
-        _log.info("%s", plan)
+        self.plan, self.step_graph, self._has_rebuilt_buckets = plan, graph, True
+        if self.process_group.rank() == 0:
+            _log.info("%s", plan)
 
     @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
@@ -172,13 +174,15 @@ class DataParallel(DistributedDataParallel):
 
     def _restart(self) -> None:
         """Begin again after unpickling, or because a frozen parameter has become trainable."""
-        parameters = Parameters(self.module)
-        require_same(parameters.facts(), self.process_group, self.device)
-        if parameters.dense.keys() != self._weights.dense.keys():
-            self.plan = self.step_graph = None
-        if self._reducer is not None:
-            self._reducer.stop_listening()
-        self._start(parameters)
+        # What was trainable keeps its place, or parts that train in turns would never settle.
+        with thawed(self._weights.trainable):
+            parameters = Parameters(self.module)
+            require_same(parameters.facts(), self.process_group, self.device)
+            if parameters.dense.keys() != self._weights.dense.keys():
+                self.plan = self.step_graph = None
+            if self._reducer is not None:
+                self._reducer.stop_listening()
+            self._start(parameters)
 
     def _divisor(self, still_active: dist.Work | None) -> int:
         if still_active is None or self._counts_joined_ranks:

@@ -40,9 +40,10 @@ def step_graph(
 
 def plan_step(graph: Graph, options: Options) -> Plan:
     """The planner's buckets for a `step_graph`, whose compute hooks cannot reorder."""
-    # Each gradient is packed whatever its bucket, so the ready times already include that.
-    fixed: Options = {"keep_compute_order": True, "packing_bandwidth": None}
-    return gradfuse.plan(graph, **(options | fixed))
+    # Each gradient is packed whatever its bucket, so the ready times already include that, and
+    # the buffers take the same memory under any plan.
+    fixed: Options = {"packing_bandwidth": None, "memory_limit": "unlimited"}
+    return gradfuse.plan(graph, **(options | fixed | {"keep_compute_order": True}))
 
 
 def one_bucket_per_dtype(parameters: Mapping[str, Tensor]) -> list[list[str]]:

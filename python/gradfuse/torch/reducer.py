@@ -225,10 +225,14 @@ class Reducer:
         if self.comm_hook is None:
             self._all_reduce(bucket.flat)
             return
-        future = self.comm_hook(HookBucket(bucket, index, last=last))
-        self._in_flight.append(lambda: bucket.payload.copy_(future.wait()))
+        if bucket.flat.is_cpu or dist.get_backend(self.group) == "gloo":
+            # Here a hook's callbacks run on the transport's few threads. Those of two buckets could
+            # start their collectives in any order, or block all the threads.
+            self._wait()
         if last:  # beside the hook, which may compress
             self._all_reduce(bucket.tail)
+        future = self.comm_hook(HookBucket(bucket, index, last=last))
+        self._in_flight.append(lambda: bucket.payload.copy_(future.wait()))
 
     def _write_flags(self, flags: Tensor) -> None:
         """For each parameter, whether this rank had a gradient; then whether it has more."""
