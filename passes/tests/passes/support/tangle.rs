@@ -42,10 +42,26 @@ enum Quirk {
 }
 
 impl Quirk {
-    const ALL: &[Self] = &[Self::EmptyTensor, Self::Untimed, Self::Timed, Self::View, Self::Barrier, Self::BarrierOnItems, Self::ReadsAnyValueWhole, Self::MixesDtypes, Self::Loss, Self::NamedLikeABucket];
+    const ALL: &[Self] = &[
+        Self::EmptyTensor,
+        Self::Untimed,
+        Self::Timed,
+        Self::View,
+        Self::Barrier,
+        Self::BarrierOnItems,
+        Self::ReadsAnyValueWhole,
+        Self::MixesDtypes,
+        Self::Loss,
+        Self::NamedLikeABucket,
+    ];
 }
 
-const RULES: &[(&str, &str)] = &[("group", "pairs"), ("reduce", "max"), ("reduce", "sum"), ("key", "x")];
+const RULES: &[(&str, &str)] = &[
+    ("group", "pairs"),
+    ("reduce", "max"),
+    ("reduce", "sum"),
+    ("key", "x"),
+];
 
 #[derive(Clone, Debug)]
 struct Recipe {

@@ -47,7 +47,12 @@ prop_compose! {
 
 /// Steps of up to `layers` layers.
 pub fn training_step(layers: usize) -> impl Strategy<Value = Graph> {
-    let optimizer = select(&[Optimizer::None, Optimizer::Functional, Optimizer::Clipped, Optimizer::InPlace]);
+    let optimizer = select(&[
+        Optimizer::None,
+        Optimizer::Functional,
+        Optimizer::Clipped,
+        Optimizer::InPlace,
+    ]);
     (vec(layer(), 1..=layers), any::<bool>(), optimizer).prop_map(|(layers, sharded, optimizer)| {
         let mut step = Step {
             b: GraphBuilder::new("step"),
