@@ -1,4 +1,4 @@
-//! Typed 32-bit indices, and lists of lists stored flat.
+//! Typed 32-bit indices, and the flat tables that they look up.
 
 macro_rules! define_id {
     ($(#[$doc:meta])* $vis:vis struct $name:ident;) => {
@@ -120,4 +120,16 @@ impl<T> std::ops::Index<usize> for Lists<T> {
     fn index(&self, index: usize) -> &[T] {
         &self.items[self.starts[index] as usize..self.starts[index + 1] as usize]
     }
+}
+
+/// The sum before each term, then that of all.
+pub(crate) fn running_sums<T: Copy + Default + std::ops::AddAssign>(
+    terms: impl Iterator<Item = T>,
+) -> Vec<T> {
+    let mut sum = T::default();
+    let sums = terms.map(|term| {
+        sum += term;
+        sum
+    });
+    [T::default()].into_iter().chain(sums).collect()
 }

@@ -76,12 +76,11 @@ impl Dependencies {
         Self { before, after }
     }
 
-    /// By task: whether it is a transfer, or one depends on it.
-    pub fn leading_to_transfers(&self, tasks: &Tasks) -> Vec<bool> {
-        let mut leads = vec![false; tasks.len()];
-        for task in tasks.ids().rev() {
-            leads[task] =
-                tasks.transfer[task].is_some() || self.after[task].iter().any(|&next| leads[next]);
+    /// By task: whether it is a goal, or one depends on it.
+    pub fn leading_to(&self, is_goal: impl Fn(TaskId) -> bool) -> Vec<bool> {
+        let mut leads = vec![false; self.after.len()];
+        for task in (0..leads.len()).rev().map(TaskId::new) {
+            leads[task] = is_goal(task) || self.after[task].iter().any(|&next| leads[next]);
         }
         leads
     }

@@ -171,7 +171,7 @@ impl<'g> Transfers<'g> {
             .enumerate()
             .map(|(at, transfer)| (transfer.key.index() as u32, TransferId::new(at)));
         let by_key = Lists::from_pairs(work.keys.len(), &keyed.collect::<Vec<_>>());
-        let leads = dependencies.leading_to_transfers(&work.tasks);
+        let leads = dependencies.leading_to(|task| work.tasks.transfer[task].is_some());
         let independent = work.transfers.iter().all(|transfer| {
             dependencies.after[transfer.task]
                 .iter()

@@ -6,6 +6,7 @@ use super::{Headroom, Reuse, Schedule, Slot};
 use crate::analysis::tasks::TaskId;
 use crate::analysis::{TransferId, Transfers};
 use crate::cost::memory::{BufferId, Lifetimes};
+use crate::id::running_sums;
 
 /// The slots that bound a transfer.
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +125,11 @@ impl Spine {
     /// The last slot.
     pub fn end(&self) -> u32 {
         self.ops.len() as u32
+    }
+
+    /// By slot: the sum of the op times before it.
+    pub fn slot_us(&self, transfers: &Transfers) -> Vec<f64> {
+        running_sums(self.ops.iter().map(|&op| transfers.work.tasks.time_us[op]))
     }
 
     /// These ops sorted by `place`; equal places keep their order.

@@ -62,7 +62,9 @@ fn busiest_stream_us(transfers: &Transfers, demand: &Demand) -> f64 {
 /// Some transfer starts after every op that leads to a transfer.
 fn last_transfer_us(transfers: &Transfers) -> f64 {
     let tasks = &transfers.work.tasks;
-    let leads = transfers.dependencies.leading_to_transfers(tasks);
+    let leads = transfers
+        .dependencies
+        .leading_to(|task| tasks.transfer[task].is_some());
     let compute_us: f64 = tasks
         .ids()
         .filter(|&task| leads[task])

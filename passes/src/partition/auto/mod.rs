@@ -36,6 +36,7 @@ impl Strategy for Auto {
         let mut search = Search::new(graph, options);
         let best_cuts_us = search.cut_input_order();
         search.vary_order();
+        search.hoist_relays();
         search.enter_rivals();
         search.fill_stalls();
         let schedule = search.finish()?;

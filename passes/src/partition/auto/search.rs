@@ -8,17 +8,19 @@ use super::rivals::rivals;
 use super::timeline::Timeline;
 use crate::analysis::{AllreduceGraph, Transfers};
 use crate::plan::Reason;
-use crate::schedule::moves::fill_stalls;
+use crate::planner::TIE;
+use crate::schedule::moves::{fill_stalls, hoist_relays};
 use crate::schedule::{Schedule, Spine, Split};
 use crate::{Error, Options};
 
 /// Each stage tries orders until they have cost this many task visits, but at least one.
 const VARY_WORK: usize = 130_000;
 const RIVAL_WORK: usize = 15_000;
-const FILL_WORK: usize = 15_000;
+const RELAY_WORK: usize = 30_000;
+const FILL_WORK: usize = 60_000;
 /// Buckets timed in polishing: each order a little, the best few at length, then for robustness.
 const SKETCH_WORK: usize = 15_000;
-const FINAL_WORK: usize = 150_000;
+const FINAL_WORK: usize = 250_000;
 const ROBUST_WORK: usize = 60_000;
 const FINALISTS: usize = 2;
 
@@ -103,6 +105,25 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Where a reduction's result is sent on, starts that while other gradients are computed.
+    pub fn hoist_relays(&mut self) {
+        let transfers = self.transfers;
+        if self.options.keep_compute_order || transfers.are_independent() {
+            return;
+        }
+        let input = Spine::of_input(transfers);
+        for parts in [8.0, 4.0, 24.0, 2.5, 64.0]
+            .into_iter()
+            .take(self.affordable(RELAY_WORK))
+        {
+            let Some(spine) = hoist_relays(transfers, &input, transfers.compute_us() / parts)
+            else {
+                return;
+            };
+            self.try_order(spine, self.best.0);
+        }
+    }
+
     /// Enters the plans of the other strategies. The ops that they had to move for their buckets
     /// make further orders to plan for.
     pub fn enter_rivals(&mut self) {
@@ -137,25 +158,23 @@ impl<'a> Search<'a> {
                 Err(_) => {}
             }
         }
-        let drafted_us = self
-            .drafts
-            .first()
-            .map_or(f64::INFINITY, |draft| draft.best.times.step_us);
-        if self.affordable(RIVAL_WORK) > 1 || self.candidates.best_us() < drafted_us {
+
+        if self.affordable(RIVAL_WORK) > 1 || self.candidates.best_us() < self.drafted_us() {
             for schedule in reordered {
                 self.try_order(Spine::of(transfers, &schedule), self.best.0);
             }
         }
     }
 
-    /// Where ops wait for collectives in mid-step, lets other work go first.
+    /// Where ops wait for collectives in mid-step, lets other work go first, for as long as it pays.
     pub fn fill_stalls(&mut self) {
-        for patience in [256, usize::MAX, 32]
-            .into_iter()
-            .take(self.affordable(FILL_WORK))
-        {
-            let may_gain =
-                !self.options.keep_compute_order && !self.candidates.leave_nothing_to_gain();
+        let (recipe, kept) = (self.best.0, self.best.0.as_it_stands());
+        let rounds = [(256, kept), (usize::MAX, recipe), (32, kept)];
+        let mut fruitless = 0;
+        for (patience, recipe) in rounds.into_iter().cycle().take(self.affordable(FILL_WORK)) {
+            let may_gain = fruitless < rounds.len()
+                && !self.options.keep_compute_order
+                && !self.candidates.leave_nothing_to_gain();
             let Some(draft) = self
                 .drafts
                 .first()
@@ -163,10 +182,16 @@ impl<'a> Search<'a> {
             else {
                 return;
             };
+            let before_us = self.drafted_us();
             self.try_order(
                 fill_stalls(self.transfers, &draft.schedule(), patience),
-                self.best.0.as_it_stands(),
+                recipe,
             );
+            fruitless = if self.drafted_us() * (1.0 + TIE / 10.0) < before_us {
+                0
+            } else {
+                fruitless + 1
+            };
         }
     }
 
@@ -207,6 +232,12 @@ impl<'a> Search<'a> {
             .splits
             .extend(splits.filter(|split| bucket_of[split.member] != bucket_of[split.other]));
         Ok(schedule)
+    }
+
+    fn drafted_us(&self) -> f64 {
+        self.drafts
+            .first()
+            .map_or(f64::INFINITY, |draft| draft.best.times.step_us)
     }
 
     /// How many orders fit into `work`.

@@ -12,6 +12,7 @@ use rustc_hash::FxBuildHasher;
 use crate::Options;
 use crate::analysis::{KeyId, TransferId, Transfers};
 use crate::cost::{Charge, Tariff};
+use crate::id::running_sums;
 use crate::schedule::{Headroom, Schedule, Spine, Window};
 
 /// The slower link on which plans that tie are compared.
@@ -112,7 +113,7 @@ impl<'a> Timeline<'a> {
         let chained = chained
             .map(|(at, earlier)| (at, place[spine.served_by[earlier]]))
             .collect();
-        let slot_us = running_sums(spine.ops.iter().map(|&op| tasks.time_us[op]));
+        let slot_us = spine.slot_us(transfers);
         let bytes_before = running_sums(members.iter().map(|&id| transfers[id].bytes));
         Self {
             transfers,
@@ -246,15 +247,6 @@ fn make_rising(windows: &mut [Window]) {
         windows[at - 1].issue_by = windows[at - 1].issue_by.min(windows[at].issue_by);
         windows[at - 1].wait = windows[at - 1].wait.min(windows[at].wait);
     }
-}
-
-fn running_sums<T: Copy + Default + std::ops::AddAssign>(terms: impl Iterator<Item = T>) -> Vec<T> {
-    let mut sum = T::default();
-    let sums = terms.map(|term| {
-        sum += term;
-        sum
-    });
-    [T::default()].into_iter().chain(sums).collect()
 }
 
 /// The two streams of the step model, with the ops between two slots taken in one stride.

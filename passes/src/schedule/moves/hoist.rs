@@ -43,6 +43,44 @@ pub(crate) fn hoist_gather_inputs(
     }))
 }
 
+/// Moves the ops between a reduction and a further transfer, such as the update between ZeRO's
+/// scatter and gather, up to `lag_us` of compute behind that reduction.
+pub(crate) fn hoist_relays(transfers: &Transfers, spine: &Spine, lag_us: f64) -> Option<Spine> {
+    let (tasks, dependencies) = (&transfers.work.tasks, &transfers.dependencies);
+    let is_reduction =
+        |task: TaskId| tasks.transfer[task].is_some_and(|id| !transfers[id].is_fetch());
+    let mut follows_reduction = vec![false; tasks.len()];
+    for task in tasks.ids() {
+        follows_reduction[task] = dependencies.before[task]
+            .iter()
+            .any(|&earlier| follows_reduction[earlier] || is_reduction(earlier));
+    }
+    let leads_to_any = dependencies.leading_to(|task| tasks.transfer[task].is_some());
+    let leads_to_first =
+        dependencies.leading_to(|task| is_reduction(task) && !follows_reduction[task]);
+    let is_relay = |op: TaskId| leads_to_any[op] && !leads_to_first[op];
+    if !spine
+        .ops
+        .iter()
+        .any(|&op| is_relay(op) && follows_reduction[op])
+    {
+        return None;
+    }
+    let slot_us = spine.slot_us(transfers);
+    Some(hoist(transfers, spine, |op, earliest| {
+        let lag_us = if tasks.awaits[op].is_empty() {
+            0.0
+        } else {
+            lag_us
+        };
+        is_relay(op).then(|| {
+            slot_us
+                .partition_point(|&at_us| at_us < slot_us[earliest as usize] + lag_us)
+                .max(earliest as usize) as u32
+        })
+    }))
+}
+
 /// Moves each chosen op that frees more than it allocates up to where it can first do so.
 pub(crate) fn hoist_shrinking_ops(
     transfers: &Transfers,

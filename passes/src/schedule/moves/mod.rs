@@ -8,6 +8,6 @@ mod reuse;
 mod sinker;
 
 pub(crate) use fill::fill_stalls;
-pub(crate) use hoist::{hoist_gather_inputs, hoist_shrinking_ops};
+pub(crate) use hoist::{hoist_gather_inputs, hoist_relays, hoist_shrinking_ops};
 pub(crate) use postpone::{Postponable, Postponement};
 pub(crate) use reuse::{keep_gathered, repeated_gathers};
