@@ -8,12 +8,14 @@ mod headroom;
 mod legalize;
 mod list;
 pub(crate) mod moves;
+mod prefetch;
 mod spine;
 
 pub(crate) use fit::{fit, in_turn};
 pub(crate) use headroom::Headroom;
 pub(crate) use legalize::legalize;
 pub(crate) use list::{Issue, list_schedule};
+pub(crate) use prefetch::prefetch;
 pub(crate) use spine::{Footprint, Spine, Window, held_by};
 
 use crate::Options;

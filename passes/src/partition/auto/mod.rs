@@ -6,6 +6,7 @@
 //! Effort is counted in work done, never read off a clock.
 
 mod choice;
+mod clock;
 mod draft;
 mod polish;
 mod recipe;

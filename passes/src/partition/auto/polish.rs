@@ -5,7 +5,8 @@
 
 use fastrand::Rng;
 
-use super::timeline::{Clock, Cut, Timeline, Times};
+use super::clock::Clock;
+use super::timeline::{Cut, Timeline, Times};
 
 /// A legal sequence and its times.
 #[derive(Clone)]

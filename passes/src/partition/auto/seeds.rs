@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::timeline::{Clock, Cut, SLOWDOWN, Timeline};
+use super::clock::Clock;
+use super::timeline::{Cut, SLOWDOWN, Timeline};
 use crate::cost::cuts::{Lattice, Queue};
 
 /// The best of all cuts and interleavings of the lanes, for a timeline in which nothing waits,
