@@ -6,7 +6,7 @@ use serde_json::json;
 use super::args::CheckArgs;
 use super::input::Input;
 use super::outputs::{print, print_json};
-use super::stages::Stages;
+use super::stages::{Stages, side_by_side};
 use crate::check;
 use crate::formats::{parse_graph, printable};
 use crate::hlo;
@@ -42,12 +42,13 @@ fn fault(before: &Input, after: &Input) -> Result<Option<String>> {
         after.name
     );
     Ok(if before.is_hlo {
-        hlo::check(&before.module()?, &after.module()?)
-            .err()
-            .map(|fault| fault.to_string())
+        let (before, after) = side_by_side(|| before.module(), || after.module());
+        let verdict = hlo::check(&before?, &after?);
+        verdict.err().map(|fault| fault.to_string())
     } else {
-        check(&before.parse(parse_graph)?, &after.parse(parse_graph)?)
-            .err()
-            .map(|fault| fault.to_string())
+        let (before, after) =
+            side_by_side(|| before.parse(parse_graph), || after.parse(parse_graph));
+        let verdict = check(&before?, &after?);
+        verdict.err().map(|fault| fault.to_string())
     })
 }

@@ -1,8 +1,6 @@
 //! `gradfuse fuse`: read, plan, rewrite, check, write.
 
-use std::panic::resume_unwind;
 use std::path::Path;
-use std::thread;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -12,7 +10,7 @@ use super::args::{Dump, FuseArgs};
 use super::input::{self, Input};
 use super::notes;
 use super::outputs::{self, Outputs};
-use super::stages::Stages;
+use super::stages::{Stages, side_by_side};
 use super::summary::{NO_COLLECTIVES, Summary, link_lines, note_lines};
 use super::tables::fusion_id_table;
 use crate::compare::{self, Outcome};
@@ -85,18 +83,15 @@ impl Job<'_> {
         self.stages
             .dump(Dump::Analyse, || planner.allreduce_graph());
         let transfers = planner.allreduce_graph().transfers();
-        let (fused, (peers, mut notes)) = thread::scope(|scope| {
-            let context = scope.spawn(|| {
-                let notes = notes::on_file(graph, !transfers.is_empty());
-                (self.peers(&planner), notes)
-            });
-            let fused = match &self.args.plan {
-                Some(path) => self.apply_saved_plan(path, &planner),
-                None => self.plan_and_apply(&planner),
-            };
-            let context = context.join().unwrap_or_else(|panic| resume_unwind(panic));
-            fused.map(|fused| (fused, context))
-        })?;
+        let fuse = || match &self.args.plan {
+            Some(path) => self.apply_saved_plan(path, &planner),
+            None => self.plan_and_apply(&planner),
+        };
+        let (fused, (peers, mut notes)) = side_by_side(fuse, || {
+            let notes = notes::on_file(graph, !transfers.is_empty());
+            (self.peers(&planner), notes)
+        });
+        let fused = fused?;
         notes.extend(notes::on_costs(transfers, &fused.plan, &self.options.costs));
 
         let mut outputs = Outputs::default();
@@ -107,17 +102,14 @@ impl Job<'_> {
         })?;
         outputs.add_text(self.args.save_plan.as_deref(), || plan_to_json(&fused.plan))?;
         self.add_reports(&mut outputs, graph, &fused)?;
-        self.finish(
-            outputs,
-            &[Summary {
-                graph,
-                runs: 1,
-                plan: &fused.plan,
-                peers,
-                notes,
-            }],
-            &[],
-        )
+        let summary = Summary {
+            graph,
+            runs: 1,
+            plan: &fused.plan,
+            peers,
+            notes,
+        };
+        self.finish(outputs, &[summary], &[])
     }
 
     fn plan_and_apply(&self, planner: &Planner<'_>) -> Result<Fused> {
@@ -314,10 +306,12 @@ impl Job<'_> {
                 .iter()
                 .any(|summary| summary.plan.prediction.estimated_times);
         let summary = if self.args.json {
-            let graphs = summaries.iter().map(Summary::record).collect_vec();
-            outputs::json(
-                &json!({"link": costs.link.name, "device": estimated.then_some(costs.device.name), "graphs": graphs, "notes": notes}),
-            )?
+            outputs::json(&json!({
+                "link": costs.link.name,
+                "device": estimated.then_some(costs.device.name),
+                "graphs": summaries.iter().map(Summary::record).collect_vec(),
+                "notes": notes,
+            }))?
         } else if summaries.is_empty() {
             format!("{NO_COLLECTIVES}{}", note_lines(notes))
         } else {

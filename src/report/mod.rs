@@ -25,6 +25,7 @@ mod what_if;
 pub use verdict::{Limit, Verdict};
 pub use what_if::{Change, WhatIf};
 
+use crate::formats::{graph_name, shorten};
 use crate::ir::Graph;
 use crate::{Options, Plan};
 use timeline::Timeline;
@@ -80,8 +81,8 @@ impl<'a> Report<'a> {
     }
 
     fn title(&self) -> String {
-        let graph = crate::formats::graph_name(self.before.graph);
-        let link = crate::formats::shorten(&self.options.costs.link.name, 60);
+        let graph = graph_name(self.before.graph);
+        let link = shorten(&self.options.costs.link.name, 60);
         format!("{graph} on {link}")
     }
 }

@@ -10,7 +10,7 @@ use crate::formats::printable;
 
 const THREADS: [&str; 3] = ["compute", "network", "exposed"];
 
-/// Threads are numbered after the processes, and no two processes share one.
+/// Viewers expect that no two processes share a thread id.
 #[derive(Clone, Copy, Serialize)]
 struct Track {
     pid: usize,

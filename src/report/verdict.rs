@@ -91,22 +91,23 @@ fn removable_cause(report: &Report<'_>, what_ifs: &[WhatIf]) -> Option<Finding> 
     let auto = what_ifs.iter().find(|one| one.change == Change::Auto);
     let auto_us = auto.map_or(step.step_us, |auto| auto.step_us);
     let exposed = Micros(step.exposed_us());
+    let memory_limit = Size(report.plan.prediction.memory_limit_bytes);
+    let lifting = format!("lifting the limit of {memory_limit}");
     what_ifs.iter().find_map(|&WhatIf { change, step_us }| {
-        let memory_limit = Size(report.plan.prediction.memory_limit_bytes);
         let (limit, cause, remedy) = match change {
-            Change::Auto => (Limit::Buckets, "The choice of buckets", change.to_string()),
-            Change::NoOverhead => (Limit::Overhead, "Overhead", "free packing and launching".into()),
-            Change::NoMemoryLimit => {
-                let remedy = format!("lifting the limit of {memory_limit}");
-                (Limit::Memory, "Memory", remedy)
-            }
-            Change::NoLatency => (Limit::Latency, "Latency", "a link without it".into()),
+            Change::Auto => (Limit::Buckets, "The choice of buckets", "the strategy auto"),
+            Change::NoOverhead => (Limit::Overhead, "Overhead", "free packing and launching"),
+            Change::NoMemoryLimit => (Limit::Memory, "Memory", lifting.as_str()),
+            Change::NoLatency => (Limit::Latency, "Latency", "a link without it"),
             Change::TwiceTheBandwidth => return None,
         };
-        let from_us = if change == Change::Auto { step.step_us } else { auto_us };
-        let saved = Micros(from_us - step_us);
+        let saved = match change {
+            Change::Auto => Micros(step.step_us - step_us),
+            _ => Micros(auto_us - step_us),
+        };
         let sentence = format!(
-            "{cause} limits the step: {remedy} would save {saved} of the {exposed} that communication adds."
+            "{cause} limits the step: {remedy} would save {saved} of the {exposed} \
+             that communication adds."
         );
         (saved.0 >= exposed.0 / 2.0).then_some((limit, sentence))
     })
@@ -135,7 +136,8 @@ fn late_gradient(report: &Report<'_>) -> Option<Finding> {
         MAX_NAME_CHARS,
     );
     let sentence = format!(
-        "A late gradient limits the step: that of `{name}` ({size}) takes {alone} to send, and is ready only {} before the compute runs out.",
+        "A late gradient limits the step: that of `{name}` ({size}) takes {alone} to send, \
+         and is ready only {} before the compute runs out.",
         Micros(hidden_us)
     );
     let blamed_us = (alone.0 - hidden_us).min(collective.exposed_us);

@@ -114,7 +114,8 @@ fn alternatives(report: &Report<'_>, verdict: &Verdict) -> String {
         .fold(f64::MIN_POSITIVE, f64::max);
     let row = |(label, step_us, class): (String, f64, &str)| {
         format!(
-            "<tr class={class}><td>{label}<td class=number>{}<td class=number>{}<td class=bar><div style=\"width:{:.1}%\"></div>\n",
+            "<tr class={class}><td>{label}<td class=number>{}<td class=number>{}\
+             <td class=bar><div style=\"width:{:.1}%\"></div>\n",
             Micros(step_us),
             Micros(exposed_us(step_us)),
             100.0 * exposed_us(step_us) / most_us,
