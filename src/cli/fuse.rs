@@ -283,8 +283,8 @@ impl Job<'_> {
         fused: &'o Fused,
     ) -> Result<()> {
         let Fused { graph: after, plan } = fused;
-        let forms: [(_, _, fn(&Report<'o>) -> String); 3] = [
-            ("report", &self.args.report, Report::html),
+        let forms = [
+            ("report", &self.args.report, Report::html as fn(&_) -> _),
             ("trace", &self.args.trace, Report::trace),
             ("picture", &self.args.picture, Report::svg),
         ];

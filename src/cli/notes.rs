@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::analysis::Transfers;
+use crate::analysis::{FusionKey, Transfers};
 use crate::cost::CostModel;
 use crate::formats::{Size, counted, shorten};
 use crate::ir::{Graph, Name, Op};
@@ -13,6 +13,10 @@ use crate::{Plan, mindspore};
 const COLLECTIVES: [&str; 3] = ["AllReduce", "AllGather", "ReduceScatter"];
 const OTHER_OPS: [&str; 5] = ["Parameter", "Input", "Constant", "TupleGetItem", "Mirror"];
 const FIELDS: [&str; 6] = ["inputs", "after", "time_us", "view", "effect", "attrs"];
+const FORWARD_GRAPH: &str =
+    "this is a forward graph; the strategies `cost` and `para-size` give its Mirrors fusion ids";
+const NO_SERVER_LINK: &str =
+    "pushes and pulls take no time here; give their link with --group-link server=LINK";
 const MAX_NAME_CHARS: usize = 60;
 const MAX_LISTED: usize = 8;
 
@@ -20,11 +24,18 @@ const MAX_LISTED: usize = 8;
 pub fn on_costs(transfers: &Transfers<'_>, plan: &Plan, costs: &CostModel) -> Vec<String> {
     let mut notes = extrapolations(transfers, plan, costs);
     notes.extend(unused_links(transfers, costs));
+    let has_server_ops = plan.buckets.iter().any(|bucket| bucket.kind.is_server_op());
+    if has_server_ops && !costs.group_links.contains_key(CostModel::SERVER) {
+        notes.push(NO_SERVER_LINK.into());
+    }
     notes
 }
 
 /// Notes on a graph file. Unknown ops and fields are legal in it, so a slip would pass in silence.
 pub fn on_file(graph: &Graph, has_collectives: bool) -> Vec<String> {
+    if !has_collectives && mindspore::is_forward_graph(graph) {
+        return vec![FORWARD_GRAPH.into()];
+    }
     let mut ops = IndexMap::<_, _, FxBuildHasher>::default();
     let mut fields = IndexMap::<_, _, FxBuildHasher>::default();
     for node in graph.nodes() {
@@ -50,11 +61,7 @@ pub fn on_file(graph: &Graph, has_collectives: bool) -> Vec<String> {
         let meant = FIELDS.iter().find(|known| stem(field) == stem(known))?;
         Some(slip(node, "field", field, "is not read", meant))
     });
-    let forward = (!has_collectives && mindspore::is_forward_graph(graph)).then(|| {
-        "this is a forward graph; the strategies `cost` and `para-size` give its Mirrors fusion ids"
-    });
-    let slips = ops.chain(fields).take(MAX_LISTED);
-    forward.map(String::from).into_iter().chain(slips).collect()
+    ops.chain(fields).take(MAX_LISTED).collect()
 }
 
 /// `name` without its case, punctuation and plural.
@@ -70,15 +77,20 @@ fn slip(node: &Name, what: &str, written: &str, effect: &str, meant: &str) -> St
     format!("node `{node}`: the {what} `{written}` {effect}; gradfuse's own is spelled `{meant}`")
 }
 
+/// The name under which `--group-link` gives the link of collectives with this key.
+fn link_group(key: &FusionKey) -> &str {
+    match key.kind.is_server_op() {
+        true => CostModel::SERVER,
+        false => &key.group,
+    }
+}
+
 fn unused_links(transfers: &Transfers<'_>, costs: &CostModel) -> Vec<String> {
     let lanes = transfers.by_key().filter_map(<[_]>::first);
-    let groups: IndexSet<_> = lanes
-        .map(|&id| &transfers.key(transfers[id].key).group)
-        .collect();
-    let unused = costs
-        .group_links
-        .keys()
-        .filter(|group| !groups.is_empty() && !groups.contains(group));
+    let keys = lanes.map(|&id| transfers.key(transfers[id].key));
+    let groups: IndexSet<_> = keys.map(link_group).collect();
+    let given = costs.group_links.keys();
+    let unused = given.filter(|group| !groups.is_empty() && !groups.contains(group.as_str()));
     let note = |group| {
         let others = groups.iter().take(MAX_LISTED).format("`, `");
         format!("no collective is in the group `{group}`, only in `{others}`")
@@ -92,16 +104,19 @@ fn extrapolations(transfers: &Transfers<'_>, plan: &Plan, costs: &CostModel) -> 
         .iter()
         .map(|(_, one)| (one.node, one.key))
         .collect();
-    let by_curve = plan.buckets.iter().filter_map(|bucket| {
-        let group = &transfers
-            .key(*keys.get(&bucket.members.first()?.node)?)
-            .group;
-        let curve = (costs.group_links.get_index_of(group), bucket.kind);
-        Some((curve, bucket.bytes))
-    });
-    let by_curve = by_curve.into_group_map().into_iter().sorted();
-    let notes = by_curve.filter_map(|((own_link, kind), sizes)| {
-        let link = own_link.map_or(&costs.link, |at| &costs.group_links[at]);
+    let mut by_curve = IndexMap::<_, (_, Vec<_>)>::new();
+    for bucket in &plan.buckets {
+        let key = bucket
+            .members
+            .first()
+            .and_then(|first| keys.get(&first.node));
+        let group = key.map(|&key| link_group(transfers.key(key)));
+        if let Some(link) = group.and_then(|group| costs.link_for(bucket.kind, group)) {
+            let curve = by_curve.entry((std::ptr::from_ref(link), bucket.kind));
+            curve.or_insert((link, Vec::new())).1.push(bucket.bytes);
+        }
+    }
+    let notes = by_curve.into_iter().filter_map(|((_, kind), (link, sizes))| {
         let range = link.curve(kind).measured_range();
         let outside = sizes
             .iter()

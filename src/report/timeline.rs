@@ -19,7 +19,8 @@ pub struct Timeline<'a> {
 pub struct Collective<'a> {
     pub node: &'a Node,
     pub kind: CommKind,
-    pub link: &'a Link,
+    /// None if it takes no time, as a push does without a link to the servers.
+    pub link: Option<&'a Link>,
     pub span: Span,
     /// The size of the whole buffer.
     pub bytes: u64,
@@ -45,7 +46,7 @@ impl<'a> Timeline<'a> {
             Some(Collective {
                 node,
                 kind,
-                link: group.map_or(&costs.link, |group| costs.link_of(group)),
+                link: costs.link_for(kind, group.unwrap_or_default()),
                 span,
                 bytes: sent.sum::<u64>().max(node.ty.bytes()),
                 exposed_us: overlap_us(&stalls, span),

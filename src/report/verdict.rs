@@ -123,7 +123,7 @@ fn late_gradient(report: &Report<'_>) -> Option<Finding> {
     let members = bucket.members.iter().zip(&collective.node.inputs);
     let (member, &input) = members.max_by_key(|(member, _)| member.bytes)?;
     let size = Size(after.graph[input].ty.bytes());
-    let alone = Micros(collective.link.curve(collective.kind).time_us(size.0));
+    let alone = Micros(collective.link?.curve(collective.kind).time_us(size.0));
     let ready_us = after.step.spans[input.index()].end_us;
     let stall = after
         .stalls

@@ -129,6 +129,20 @@ fn a_slip_in_an_op_or_a_field_is_pointed_out() {
 }
 
 #[test]
+fn pushes_and_pulls_need_a_link_of_their_own() {
+    let graph = include_str!("../../fixtures/graphs/parameter-server.json");
+    let notes = |flags: &str| {
+        let (summary, _) = Sandbox::new().run(&format!("fuse - --report page {flags}"), graph, 0);
+        summary
+            .lines()
+            .filter(|line| line.starts_with("note:"))
+            .join("\n")
+    };
+    assert_mentions(notes(""), &["--group-link server=LINK"]);
+    assert_eq!(notes("--group-link server=1GB/s,10us"), "");
+}
+
+#[test]
 fn a_long_plan_is_shortened_unless_asked() {
     let sandbox = with_resnet();
     let rows = |line| sandbox.stdout(line).matches(" AllReduce ").count();

@@ -42,13 +42,13 @@ struct Side<'a> {
 
 #[derive(Serialize)]
 struct CurveData<'a> {
-    link: &'a Name,
+    link: Option<&'a Name>,
     kind: CommKind,
-    points: Vec<(u64, f64)>,
+    points: Option<Vec<(u64, f64)>>,
 }
 
 /// The curves in use. Links are told apart by their addresses, since names may repeat.
-type Curves<'a> = IndexMap<(*const Link, CommKind), CurveData<'a>>;
+type Curves<'a> = IndexMap<(Option<*const Link>, CommKind), CurveData<'a>>;
 
 pub fn json(report: &Report<'_>) -> String {
     let plan = report.plan;
@@ -84,12 +84,12 @@ pub fn json(report: &Report<'_>) -> String {
 fn side<'a>(side: &Timeline<'a>, grain_us: f64, curves: &mut Curves<'a>) -> Side<'a> {
     let round = |time_us: f64| (time_us * 1e3).round() / 1e3;
     let collective = |one: &Collective<'a>| {
-        let entry = curves.entry((one.link, one.kind));
+        let entry = curves.entry((one.link.map(std::ptr::from_ref), one.kind));
         let curve = entry.index();
         entry.or_insert_with(|| CurveData {
-            link: &one.link.name,
+            link: one.link.map(|link| &link.name),
             kind: one.kind,
-            points: one.link.curve(one.kind).points().into(),
+            points: one.link.map(|link| link.curve(one.kind).points().into()),
         });
         let [start, end, exposed] = [one.span.start_us, one.span.end_us, one.exposed_us].map(round);
         (

@@ -2,7 +2,8 @@
 {
   const canvas = byId("link");
   const [LEFT, BOTTOM] = [56, 24];
-  const collectives = [...data.before.collectives, ...buckets];
+  const curves = data.curves.filter((curve) => curve.points);
+  const collectives = [...data.before.collectives, ...buckets].filter((one) => one.curve.points);
   const bytesOf = (one) => Math.max(one.bytes, 1);
   const least = collectives.reduce((least, one) => Math.min(least, bytesOf(one) / 2), 1024);
   const most = collectives.reduce((most, one) => Math.max(most, bytesOf(one) * 4), 1 << 26);
@@ -18,7 +19,7 @@
 
   const repaint = chart(canvas, (pen, width, height) => {
     const log = (us) => Math.log10(Math.max(us, 0.01));
-    const decades = data.curves.flatMap((curve) => [least, most].map((bytes) => log(timeOn(curve, bytes))));
+    const decades = curves.flatMap((curve) => [least, most].map((bytes) => log(timeOn(curve, bytes))));
     const [low, high] = decades.length ? [Math.floor(Math.min(...decades) - 0.05), Math.max(...decades) + 0.1] : [0, 3];
     const x = (bytes) => LEFT + (Math.log(bytes / least) / Math.log(most / least)) * (width - LEFT - 4);
     const y = (us) => 8 + ((high - log(us)) / (high - low)) * (height - BOTTOM - 8);
@@ -33,7 +34,7 @@
       pen.box("line", Math.round(x(bytes)), 0, 1, height - BOTTOM + 4);
       pen.text("muted", size(bytes).replace(".0", ""), x(bytes), height - 8, x(bytes) > width - 24 ? "right" : "center");
     }
-    for (const curve of data.curves) {
+    for (const curve of curves) {
       const [first, last] = [curve.points[0], curve.points.at(-1)].map(([bytes]) => clamp(bytes, least, most));
       for (const [from, to, dash] of [[least, first, [4, 4]], [first, last, []], [last, most, [4, 4]]]) {
         const sizes = Array.from({ length: 201 }, (_, at) => from * (to / from) ** (at / 200));
