@@ -15,7 +15,6 @@ use crate::support::{
 };
 
 #[test]
-
 fn no_buckets_in_any_order_beat_the_bound() {
     let is_tiny = |graph: &Graph| {
         let movable = graph.nodes().iter().filter(|node| !node.inputs.is_empty());

@@ -253,7 +253,6 @@ fn auto_is_never_behind_the_input() {
 }
 
 #[test]
-
 fn auto_is_never_behind_another_strategy() {
     let rivals = rivals();
     seeded(

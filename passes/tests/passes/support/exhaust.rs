@@ -1,6 +1,6 @@
 //! Tries every way to bucket and order a tiny graph, with the checker as the judge of legality.
 
-use gradfuse_passes::ir::{Graph, NodeId};
+use gradfuse_passes::ir::{Effect, Graph, Node, NodeId};
 use gradfuse_passes::partition::Unfused;
 use gradfuse_passes::{BucketId, Operand, Plan, Step, plan};
 use itertools::Itertools;
@@ -10,10 +10,11 @@ use super::roomy;
 /// Calls `found` with each legal rewrite of `graph`, which must have no fused ops.
 pub fn for_each_rewrite(graph: &Graph, found: &mut dyn FnMut(&Graph)) {
     let unfused = plan(graph, &Unfused, &roomy()).unwrap();
-    let (free, left): (Vec<_>, Vec<_>) = graph
-        .iter()
-        .map(|(id, _)| id)
-        .partition(|&id| graph[id].predecessors().next().is_none() && graph[id].time_us.is_none());
+    let is_free = |node: &Node| {
+        node.predecessors().next().is_none() && node.time_us.is_none() && node.effect == Effect::None
+    };
+    let ids = graph.iter().map(|(id, _)| id);
+    let (free, left): (Vec<_>, Vec<_>) = ids.partition(|&id| is_free(&graph[id]));
     let start = Plan {
         buckets: Vec::new(),
         order: free.into_iter().map(Step::Node).collect(),
