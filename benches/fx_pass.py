@@ -8,6 +8,7 @@ pass gets a fresh copy. FusePass's time includes translating, planning, checking
 
 import argparse
 import gc
+import logging
 import time
 
 import torch
@@ -87,6 +88,7 @@ def main():
     parser.add_argument("--all-reduces", type=int, nargs="+", default=[100, 500, 2000])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    logging.disable()  # without a GPU the scheduler would spend its time warning
     dist.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
     for apply in PASSES.values():
         run(apply, 4)  # imports

@@ -1,9 +1,10 @@
-"""The order in which a step really ran its matrix products and collectives."""
+"""The order in which a step really ran its heavy ops and its collectives."""
 
 from torch.autograd.profiler import profile
 
 WORDS = {
     "aten::mm": "mm",
+    "aten::convolution_backward": "convolution",
     "c10d::allreduce_": "send",
     "_c10d_functional::all_reduce_": "send",
     "_c10d_functional::all_gather_into_tensor": "send",

@@ -155,6 +155,18 @@ def test_the_compute_order_can_be_kept(ranks):
     assert order.endswith("send")
 
 
+def convolutions_run():
+    def backward(model, step=None):
+        loss_of(model(torch.randn(2, 2, 6, 6))).backward()
+
+    model = averaged(nn.Sequential(nn.Conv2d(2, 6, 3), nn.Tanh(), nn.Conv2d(6, 6, 3)), backward)
+    return order_of(lambda: backward(model)).split().count("convolution")
+
+
+def test_a_convolution_gets_a_weight_gradient_of_its_own(ranks):
+    assert ranks.run(convolutions_run) == [3, 3]  # the first layer has no input gradient
+
+
 def refused(compile, error, message):
     with pytest.raises(error, match=message):
         DataParallel(mlp(), compile=compile, options=OPTIONS)

@@ -102,6 +102,13 @@ def test_a_second_wait_is_no_barrier():
     assert (ops.count("all_reduce"), ops.count("wait_tensor")) == (1, 1)
 
 
+def test_a_graph_that_is_not_sorted_yet():
+    graph = traced(lambda a, b: (reduced(a.neg()), reduced(b)))
+    (first,) = graph.find_nodes(op="call_function", target=torch.ops.aten.neg.default)
+    graph.output_node().prepend(first)
+    assert ops_after(FusePass(link=SLOW_TO_START), graph)[:2] == ["neg", "pack"]
+
+
 def test_random_ops_keep_their_order():
     def function(a, b):
         return torch.rand_like(reduced(a)), reduced(torch.randn_like(b))
@@ -121,6 +128,24 @@ def test_a_tensor_of_changing_size_travels_alone():
 
     ops = fused(function, mode="symbolic")
     assert (ops.count("all_reduce"), ops.count("as_strided")) == (2, 2)
+
+
+def test_a_scatter_that_does_not_divide_is_left_to_pytorch():
+    def function(*tensors):
+        return [C.wait_tensor(C.reduce_scatter_tensor(x, "sum", 4, "world")) for x in tensors]
+
+    ops = fused(function, 8, 12, 10, 7)
+    assert (ops.count("pack"), ops.count("reduce_scatter_tensor")) == (1, 3)
+
+
+def test_each_shard_starts_at_a_multiple_of_16_bytes():
+    def function(*shards):
+        return [C.wait_tensor(C.all_gather_into_tensor(x.bfloat16(), 2, "world")) for x in shards]
+
+    graph = traced(function, 3, 1024, 4098)
+    FusePass(strategy="fewest", memory_limit="unlimited")(graph)
+    (pack,) = graph.find_nodes(op="call_function", target=torch.ops.gradfuse.pack.default)
+    assert pack.args[1:] == ([0, 8, 1032], 1, 5136)
 
 
 def test_results_are_copied_out_where_an_op_sees_the_storage():

@@ -118,7 +118,7 @@ def test_data_parallel(run):
     (order, planned, fused), _ = run(trains_under_inductor, data_parallel, WIDTH)
     assert fused == {"AllReduce"}
     assert "send mm" in planned
-    assert order == planned + " wait" * planned.count("send")
+    assert order == LAYERS * "mm " + planned + " wait" * planned.count("send")
 
 
 def test_fully_sharded(run):

@@ -25,6 +25,7 @@ _COMPILER_NAMES = {
     "compile_fx": "torch._inductor.compile_fx:compile_fx",
     "compile_fx_inner": "torch._inductor.compile_fx:compile_fx_inner",
     "mode_options": "torch._inductor:list_mode_options",
+    "sort": "torch._inductor.pattern_matcher:stable_topological_sort",
     "register_lowering": "torch._inductor.lowering:register_lowering",
     "lowering": "torch._inductor.virtualized:V",
     "GraphLowering": "torch._inductor.graph:GraphLowering",
@@ -160,6 +161,11 @@ def _unsupported(missing: str) -> RuntimeError:
 def group_named(name: str) -> torch.distributed.ProcessGroup:
     group: torch.distributed.ProcessGroup = _find("resolve_group")(name)
     return group
+
+
+def sort_topologically(graph: fx.Graph) -> None:
+    """Moves each node behind its inputs, and no further."""
+    _find("sort")(graph)
 
 
 class Kernel(NamedTuple):

@@ -72,6 +72,7 @@ class FusePass:
 
     def __call__(self, graph: fx.Graph) -> None:
         """Rewrites `graph`, whose nodes carry `meta["val"]`. This never communicates."""
+        _private.sort_topologically(graph)  # Inductor's earlier passes leave that for later
         _drop_repeated_waits(graph)
         translation = translate(graph, pure_ops=self._pure_ops)
         if not translation.collectives:
