@@ -1,5 +1,6 @@
 //! What follows from who calls whom: how often a computation runs, and what a call to it does.
 
+use super::collective::{CONSTRAIN_LAYOUT, kind_of};
 use super::syntax::{Instruction, Module};
 use crate::ir::Effect;
 
@@ -82,15 +83,16 @@ impl Effects {
 }
 
 fn own_effect(instruction: &Instruction<'_>) -> Effect {
-    let is_set = |flag| instruction.attribute(flag) == Some("true");
     match instruction.opcode {
         "send" | "send-done" | "recv" | "recv-done" | "infeed" | "outfeed" => Effect::Barrier,
-        "custom-call" if is_set("custom_call_has_side_effect") => Effect::Barrier,
+        "custom-call" if instruction.is_set("custom_call_has_side_effect") => Effect::Barrier,
         "rng" | "rng-get-and-update-state" => Effect::Random,
         "async-done" => Effect::Random,
         opcode if opcode.strip_suffix("-done").is_some_and(is_known_exchange) => Effect::Barrier,
         // A constrained layout marks a collective whose other end is another program.
-        _ if instruction.is_layout_constrained => Effect::Barrier,
+        opcode if is_known_exchange(opcode) && instruction.is_set(CONSTRAIN_LAYOUT) => {
+            Effect::Barrier
+        }
         opcode if is_known_exchange(opcode) => Effect::Random,
         opcode if instruction.communicates || is_asynchronous_start(opcode) => Effect::Barrier,
         _ => Effect::None,
@@ -103,7 +105,7 @@ pub(super) fn is_asynchronous_start(opcode: &str) -> bool {
 }
 
 fn is_known_exchange(opcode: &str) -> bool {
-    super::collective::kind_of(opcode).is_some() || EXCHANGES.contains(&opcode)
+    kind_of(opcode).is_some() || EXCHANGES.contains(&opcode)
 }
 
 fn stronger(one: Effect, other: Effect) -> Effect {

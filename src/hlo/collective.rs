@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 
 use super::groups::GroupNames;
 use super::reducer::Reducers;
-use super::syntax::{
-    self, Body, CONTROL_PREDECESSORS, FRONTEND_ATTRIBUTES, Instruction, Module, Shape,
-};
+use super::syntax::{self, Body, CONTROL_PREDECESSORS, Instruction, Module, Shape};
 use crate::ir::{Attrs, CommKind, Name, Value};
 
+pub(super) const FRONTEND_ATTRIBUTES: &str = "frontend_attributes";
+pub(super) const CONSTRAIN_LAYOUT: &str = "constrain_layout";
 /// The one frontend attribute known to say nothing of how its op is to run.
 const SPMD_MARK: &str = "is_spmd_generated";
 
@@ -96,7 +96,7 @@ impl<'m, 't> Collectives<'m, 't> {
                 "replica_groups" => spelling.groups = Some(value),
                 "dimensions" => spelling.dimensions = Some(value),
                 "channel_id" => spelling.has_channel = true,
-                "use_global_device_ids" | "constrain_layout" if value == "false" => {}
+                "use_global_device_ids" | CONSTRAIN_LAYOUT if value == "false" => {}
                 "to_apply" | CONTROL_PREDECESSORS => {}
                 FRONTEND_ATTRIBUTES => {
                     let entries = syntax::entries(value).into_iter();
@@ -200,7 +200,7 @@ fn obstacle(body: &Body<'_>, collective: &Instruction<'_>, dim: Option<i64>) -> 
         || is_reduce != dim.is_none()
     {
         Some(Obstacle::Shape)
-    } else if collective.is_layout_constrained {
+    } else if collective.is_set(CONSTRAIN_LAYOUT) {
         Some(Obstacle::ConstrainedLayout)
     } else if !pairs().all(|(operand, result)| operand.is_laid_out_like(result)) {
         Some(Obstacle::LayoutChange)

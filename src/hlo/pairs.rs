@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use super::collective::kind_of;
+use super::collective::{FRONTEND_ATTRIBUTES, kind_of};
 use super::syntax::{Body, CONTROL_PREDECESSORS, Instruction, Module, entries, offset};
 use super::{Error, FusedModule, calls};
 use crate::{Options, Strategy};
@@ -139,7 +139,7 @@ fn partings(body: &Body<'_>) -> Replacements {
         let (shape, sigil) = (start_shape(body, opcode, whole, whole), whole.sigil());
         let shared = whole
             .attributes()
-            .filter(|(name, _)| matches!(*name, "metadata" | "frontend_attributes"));
+            .filter(|(name, _)| matches!(*name, "metadata" | FRONTEND_ATTRIBUTES));
         let shared =
             shared.format_with("", |(name, value), f| f(&format_args!(", {name}={value}")));
         let done = format!(

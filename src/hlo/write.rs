@@ -5,11 +5,8 @@ use std::fmt::{self, Display, Write};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::collective::common_sharding;
-use super::syntax::{
-    self, Body, CONTROL_PREDECESSORS, FRONTEND_ATTRIBUTES, Instruction, Module, PLANNED_MARK,
-    offset,
-};
+use super::collective::{FRONTEND_ATTRIBUTES, common_sharding};
+use super::syntax::{self, Body, CONTROL_PREDECESSORS, Instruction, Module, PLANNED_MARK, offset};
 use crate::ir::{CommKind, Graph, Node, NodeId, Op};
 use crate::{Bucket, Fused};
 
@@ -234,7 +231,7 @@ impl<'a, 't> BodyWriter<'a, 't> {
         }
         let frontend = members
             .clone()
-            .filter_map(|member| member.frontend_attributes)
+            .filter_map(|member| member.attribute(FRONTEND_ATTRIBUTES))
             .dedup()
             .flat_map(syntax::entries);
         let frontend = frontend

@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::MAX_BRACKET_DEPTH;
+
 /// A fault in HLO text, and its place.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {message}")]
@@ -69,6 +71,7 @@ impl<'t> Cursor<'t> {
     }
 
     /// The text read since the offset `start`.
+    #[inline]
     pub fn since(&self, start: usize) -> &'t str {
         &self.text[start..self.at]
     }
@@ -91,6 +94,7 @@ impl<'t> Cursor<'t> {
     }
 
     /// Skips a comment, if one is next and has an end.
+    #[inline(never)]
     fn skip_comment(&mut self) -> bool {
         let length = match self.rest() {
             [b'/', b'/', body @ ..] => {
@@ -111,7 +115,7 @@ impl<'t> Cursor<'t> {
         let mut ahead = *self;
         loop {
             ahead.skip_while(|byte| BLANK[byte]);
-            if !ahead.skip_comment() {
+            if ahead.byte() != Some(b'/') || !ahead.skip_comment() {
                 return;
             }
             *self = ahead;
@@ -142,6 +146,7 @@ impl<'t> Cursor<'t> {
     }
 
     /// Reads the keyword `word` if it is next, and otherwise stays where it was.
+    #[inline]
     pub fn eat_word(&mut self, word: &str) -> bool {
         let mut ahead = *self;
         ahead.peek();
@@ -152,6 +157,7 @@ impl<'t> Cursor<'t> {
         found
     }
 
+    #[inline]
     pub fn expect(&mut self, byte: u8, expected: &str) -> Parsed<()> {
         if self.eat(byte) {
             Ok(())
@@ -172,11 +178,13 @@ impl<'t> Cursor<'t> {
     /// A name, without the `%` that it has in dumps.
     #[inline]
     pub fn name(&mut self, expected: &str) -> Parsed<&'t str> {
-        self.eat(b'%');
-        match self.peek() {
-            Some(b'a'..=b'z' | b'A'..=b'Z' | b'_') => Ok(self.word()),
-            _ => Err(self.unexpected(expected)),
+        self.at += usize::from(self.peek() == Some(b'%'));
+        let start = self.at;
+        if !matches!(self.byte(), Some(b'a'..=b'z' | b'A'..=b'Z' | b'_')) {
+            return Err(self.unexpected(expected));
         }
+        self.skip_while(|byte| NAME[byte]);
+        Ok(self.since(start))
     }
 
     pub fn number(&mut self) -> Parsed<u64> {
@@ -248,40 +256,53 @@ impl<'t> Cursor<'t> {
     }
 
     /// Skips from the opening bracket that is next to its partner.
+    #[inline]
     pub fn skip_brackets(&mut self) -> Parsed<()> {
-        let mut open = SmallVec::<[usize; 8]>::new();
+        // Most hold nothing that needs a second look.
+        let mut ahead = Self {
+            at: self.at + 1,
+            ..*self
+        };
+        ahead.skip_while(|byte| !NOTED_IN_BRACKETS[byte]);
+        if are_partners(self.byte(), ahead.byte()) {
+            self.at = ahead.at + 1;
+            return Ok(());
+        }
+        let opener = std::mem::replace(self, ahead).at;
+        self.skip_to_partner_of(opener)
+    }
+
+    fn skip_to_partner_of(&mut self, opener: usize) -> Parsed<()> {
+        let (mut innermost, mut open) = (opener, Vec::new());
         loop {
             self.skip_while(|byte| !NOTED_IN_BRACKETS[byte]);
             match self.byte() {
                 Some(b'"' | b'\'') => _ = self.string()?,
                 Some(b'/') => self.skip_slash()?,
-                Some(b'(' | b'[' | b'{') if open.len() == super::MAX_BRACKET_DEPTH => {
+                Some(b'(' | b'[' | b'{') if open.len() + 1 == MAX_BRACKET_DEPTH => {
                     return Err(self.error_at(
                         self.at,
-                        format!("brackets nest more than {} deep", open.len()),
+                        format!("brackets nest more than {MAX_BRACKET_DEPTH} deep"),
                     ));
                 }
                 Some(b'(' | b'[' | b'{') => {
-                    open.push(self.at);
+                    open.push(std::mem::replace(&mut innermost, self.at));
                     self.at += 1;
                 }
                 Some(b'\n') if !self.is_at_instruction() => self.at += 1,
                 next => {
-                    let start = open.pop().unwrap_or(self.at);
-                    let opener = self.text.as_bytes().get(start).copied().unwrap_or(b'(');
-                    if !matches!(
-                        (opener, next),
-                        (b'(', Some(b')')) | (b'[', Some(b']')) | (b'{', Some(b'}'))
-                    ) {
+                    let opener = self.text.as_bytes()[innermost];
+                    if !are_partners(Some(opener), next) {
                         return Err(self.error_at(
-                            start,
+                            innermost,
                             format!("this `{}` is never closed", char::from(opener)),
                         ));
                     }
                     self.at += 1;
-                    if open.is_empty() {
+                    let Some(outer) = open.pop() else {
                         return Ok(());
-                    }
+                    };
+                    innermost = outer;
                 }
             }
         }
@@ -404,6 +425,13 @@ impl<'t> Cursor<'t> {
         };
         self.error_at(at, format!("expected {expected}, found {found}"))
     }
+}
+
+fn are_partners(opener: Option<u8>, closer: Option<u8>) -> bool {
+    matches!(
+        opener.zip(closer),
+        Some((b'(', b')') | (b'[', b']') | (b'{', b'}'))
+    )
 }
 
 /// The `name=value` pairs of text that the parser has accepted.

@@ -6,6 +6,7 @@ mod shape;
 
 use std::sync::Arc;
 
+use itertools::Either;
 use smallvec::SmallVec;
 
 pub use cursor::SyntaxError;
@@ -33,7 +34,6 @@ const CALLEE_ATTRIBUTES: [&str; 10] = [
     "scatter",
 ];
 pub(super) const CONTROL_PREDECESSORS: &str = "control-predecessors";
-pub(super) const FRONTEND_ATTRIBUTES: &str = "frontend_attributes";
 /// Stands before a control predecessor that only holds a plan's order. To XLA it is a comment;
 /// gradfuse passes over the edge, so that its own output can be planned anew.
 pub(super) const PLANNED_MARK: &str = "/*planned*/";
@@ -65,7 +65,7 @@ impl<'t> Module<'t> {
     }
 
     pub(super) fn attribute(&self, name: &str) -> Option<&'t str> {
-        find(self.attributes, name)
+        find(cursor::attributes(self.attributes), name)
     }
 
     /// An error at `part`, which is a slice of the text.
@@ -117,25 +117,33 @@ pub(super) struct Instruction<'t> {
     pub control_predecessors: SmallVec<[u32; 4]>,
     /// Positions in the module.
     pub callees: SmallVec<[u32; 4]>,
-    pub frontend_attributes: Option<&'t str>,
     /// Whether it has a channel or replica groups.
     pub communicates: bool,
-    pub is_layout_constrained: bool,
+    /// Its attributes if it communicates, as they are then looked at again and again.
+    listed: Box<[(&'t str, &'t str)]>,
     /// Whether some control predecessors have the [`PLANNED_MARK`], and so are not listed.
     pub has_planned_edges: bool,
 }
 
 impl<'t> Instruction<'t> {
-    pub fn attributes(&self) -> impl Iterator<Item = (&'t str, &'t str)> + use<'t> {
-        cursor::attributes(self.attribute_text)
+    pub fn attributes(&self) -> impl Iterator<Item = (&'t str, &'t str)> {
+        match self.communicates {
+            true => Either::Left(self.listed.iter().copied()),
+            false => Either::Right(cursor::attributes(self.attribute_text)),
+        }
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'t str> {
-        find(self.attribute_text, name)
+        find(self.attributes(), name)
+    }
+
+    /// Whether an attribute is `true`.
+    pub fn is_set(&self, flag: &str) -> bool {
+        self.attribute(flag) == Some("true")
     }
 
     /// The attributes that bear on its result and name no other part of the module.
-    pub fn settings(&self) -> impl Iterator<Item = (&'t str, &'t str)> + use<'t> {
+    pub fn settings(&self) -> impl Iterator<Item = (&'t str, &'t str)> {
         self.attributes().filter(|(name, _)| {
             !is_provenance(name)
                 && *name != CONTROL_PREDECESSORS
@@ -222,8 +230,11 @@ pub(super) fn is_provenance(attribute: &str) -> bool {
     matches!(attribute, "metadata" | "origin" | "statistics")
 }
 
-fn find<'t>(attribute_text: &'t str, wanted: &str) -> Option<&'t str> {
-    cursor::attributes(attribute_text)
+fn find<'t>(
+    mut attributes: impl Iterator<Item = (&'t str, &'t str)>,
+    wanted: &str,
+) -> Option<&'t str> {
+    attributes
         .find(|(name, _)| *name == wanted)
         .map(|(_, value)| value)
 }

@@ -3,14 +3,16 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{self, Cursor, Parsed};
 use super::shape::Shapes;
 use super::{
-    Body, CALLEE_ATTRIBUTES, CONTROL_PREDECESSORS, FRONTEND_ATTRIBUTES, Instruction,
-    MAX_INSTRUCTIONS, Module, PLANNED_MARK,
+    Body, CALLEE_ATTRIBUTES, CONTROL_PREDECESSORS, Instruction, MAX_INSTRUCTIONS, Module,
+    PLANNED_MARK, find,
 };
 
 const TABLES: [&str; 4] = ["FileNames", "FunctionNames", "FileLocations", "StackFrames"];
+
+const SPARE_CAPACITY: usize = 1024;
 
 pub(super) fn module(text: &str) -> Parsed<Module<'_>> {
     let mut cursor = Cursor::new(text);
@@ -44,7 +46,7 @@ pub(super) fn module(text: &str) -> Parsed<Module<'_>> {
         attributes,
         bodies,
         entry,
-        is_scheduled: super::find(attributes, "is_scheduled") == Some("true"),
+        is_scheduled: find(cursor::attributes(attributes), "is_scheduled") == Some("true"),
         last_channel: parser.last_channel,
     })
 }
@@ -100,6 +102,10 @@ struct Parser<'t> {
     shapes: Shapes<'t>,
     computations: Scope<'t>,
     values: Scope<'t>,
+    /// Those of the instruction being read.
+    attributes: Vec<(&'t str, &'t str)>,
+    /// Small computations, which are most, are read into this and then moved, to waste no room.
+    spare: Vec<Instruction<'t>>,
     last_channel: u64,
     instructions_read: usize,
 }
@@ -119,7 +125,7 @@ impl<'t> Parser<'t> {
         self.values.0.clear();
         self.values.0.shrink_to(64);
         let start = cursor.at;
-        let (mut instructions, mut root) = (Vec::new(), None);
+        let (mut instructions, mut root) = (std::mem::take(&mut self.spare), None);
         let source = loop {
             let (instruction, is_root) = self.instruction(cursor)?;
             if is_root && root.replace(instructions.len()).is_some() {
@@ -140,6 +146,10 @@ impl<'t> Parser<'t> {
             }
         };
         skip_attributes(cursor)?;
+        if instructions.capacity() <= SPARE_CAPACITY {
+            let exact = instructions.drain(..).collect();
+            self.spare = std::mem::replace(&mut instructions, exact);
+        }
         Ok(Body {
             name,
             source,
@@ -170,17 +180,21 @@ impl<'t> Parser<'t> {
             operands,
             control_predecessors: SmallVec::new(),
             callees: SmallVec::new(),
-            frontend_attributes: None,
             communicates: false,
-            is_layout_constrained: false,
+            listed: Box::default(),
             has_planned_edges: false,
         };
 
         let attributes_start = cursor.at;
+        self.attributes.clear();
         while let Some((attribute, value)) = cursor.attribute()? {
             let mut at_value = *cursor;
             at_value.at -= value.len();
             self.note(&mut instruction, attribute, value, at_value)?;
+            self.attributes.push((attribute, value));
+        }
+        if instruction.communicates {
+            instruction.listed = self.attributes[..].into();
         }
         instruction.attribute_text = cursor.since(attributes_start);
         cursor.skip_remark();
@@ -208,8 +222,7 @@ impl<'t> Parser<'t> {
                 }
                 Ok(())
             })?,
-            FRONTEND_ATTRIBUTES => instruction.frontend_attributes = Some(value),
-            "constrain_layout" => instruction.is_layout_constrained = value == "true",
+
             "replica_groups" => instruction.communicates = true,
             "channel_id" => {
                 instruction.communicates = true;
