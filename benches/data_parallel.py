@@ -128,7 +128,7 @@ def report(name, times, caps, plan):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+", choices=MODELS)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--compile", nargs="?", const="inductor", choices=["inductor", "aot_eager"])
     arguments = parser.parse_args()
     dist.init_process_group("gloo")

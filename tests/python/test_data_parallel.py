@@ -80,20 +80,40 @@ def assert_step_averages(model):
 
 class Slow(torch.autograd.Function):
     @staticmethod
-    def forward(_, x):
+    def forward(context, x, seconds):
+        context.seconds = seconds
         return x.clone()
 
     @staticmethod
-    def backward(_, grad):
-        time.sleep(0.03 * dist.get_rank())
-        return grad
+    def backward(context, grad):
+        time.sleep(context.seconds)
+        return grad, None
+
+
+def pausing():
+    def wiring(m, x, seconds=0):
+        return m.late(Slow.apply(m.early(x), seconds))
+
+    return Net(wiring, early=linear(), late=linear())
+
+
+@on_ranks(2)
+def test_a_plan_whose_steps_have_changed_is_made_again(_):
+    model = DataParallel(pausing())
+    first = list(train(model, lambda step: (batch(), 0.3 * (2 <= step < 7))))[-1].plan
+    assert first.prediction.compute_us > 300_000
+    assert all(model.plan is first for _ in train(model))
+    assert [model.plan is first for _ in train(model)] == [True] * 4 + [False] * 6
+    assert model.plan.prediction.compute_us < 200_000
+    assert len(set(on_every_rank(model.plan.to_json()))) == 1
+    assert_step_averages(model)
 
 
 @on_ranks(3)
 def test_ranks_of_different_speed_settle_on_one_plan(_):
-    net = Net(lambda m, x: m.late(Slow.apply(m.early(x))), early=linear(), late=linear())
-    model = DataParallel(net)
-    assert [model.plan is not None for _ in train(model)] == [False] * 6 + [True] * 4
+    model = DataParallel(pausing())
+    steps = train(model, lambda step: (batch(), 0.03 * dist.get_rank()))
+    assert [model.plan is not None for _ in steps] == [False] * 6 + [True] * 4
     assert len(set(on_every_rank(model.plan.to_json()))) == 1
     assert model.options["link"].ranks == 3
     assert model.options["launch_overhead"] >= 0 and 0 <= model.options["contention"] <= 1

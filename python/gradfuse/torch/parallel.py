@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed import ReduceOp
 from torch.distributed.algorithms.join import Join, JoinHook
 from torch.nn.parallel import DistributedDataParallel
 
@@ -27,12 +28,21 @@ from .timing import StepTimer
 
 _log = logging.getLogger("gradfuse")
 
+#: Steps that are not timed: they allocate, tune kernels and compile.
+WARM_UP_STEPS = 2
+#: Steps until the plan is first held against the clock. Each pause is four times the last, so that
+#: checking costs next to nothing even where the prediction is always wrong.
+FIRST_PAUSE = 8
+#: A step that misses its prediction by this share is planned anew.
+DRIFT = 0.2
+
 
 class DataParallel(DistributedDataParallel):
     """A drop-in for `DistributedDataParallel` that plans its buckets from measurements.
 
     The first seven steps are timed, and send their gradients after the backward pass. Then the
-    link is measured, and all ranks change to the same plan.
+    link is measured, and all ranks change to the same plan. If later steps stray far from its
+    prediction, that is done again.
 
     Args:
         module, *args, **kwargs: as for `DistributedDataParallel`. `bucket_cap_mb` is an upper
@@ -72,7 +82,7 @@ class DataParallel(DistributedDataParallel):
         super().__init__(module, *args, **kwargs)
         self.plan, self.step_graph, self.options = plan, None, options
         self._compile = dict(compile) if isinstance(compile, Mapping) else {} if compile else None
-        self._measured = {"link", "launch_overhead", "contention"} <= options.keys()
+        self._given_options, self._pause = options, FIRST_PAUSE
         self._comm_hook: Callable[[Any], torch.futures.Future[Tensor]] | None = None
         self._drop_ddp_reducer()
         self._start(Parameters(self.module))
@@ -101,8 +111,7 @@ class DataParallel(DistributedDataParallel):
         else:
             reducer.adopt(planning.one_bucket_per_dtype(dense))
             if dense:
-                settle = partial(_call_weakly, weakref.WeakMethod(self._settle))
-                reducer.timer = StepTimer(list(dense), reducer.group, self.device, settle)
+                self._time_gradients(skip=WARM_UP_STEPS)
         self._compiled: tuple[Callable[..., Any], ...] = ()  # a tuple, lest it become a submodule
         if self._compile is not None:
             from .compile import compile_module  # imports Inductor, which takes seconds
@@ -111,10 +120,39 @@ class DataParallel(DistributedDataParallel):
             self._compiled = (compile_module(self.module, reducer, self.options, self._compile),)
 
     def _measure_costs(self) -> None:
-        if not self._measured:
+        if not {"link", "launch_overhead", "contention"} <= self.options.keys():
             largest = min(sum(p.nbytes for p in self._weights.dense.values()), LARGEST_BYTES)
             costs = measure_costs(self.process_group, self.device, largest_bytes=largest)
-            self.options, self._measured = costs | self.options, True
+            self.options = costs | self.options
+
+    def _time_gradients(self, skip: int) -> None:
+        assert self._reducer is not None
+        names, group = list(self._weights.dense), self.process_group
+        self._reducer.timer = StepTimer(
+            names, group, self.device, _weakly(self._settle), skip=skip, among_ranks=ReduceOp.MAX
+        )
+
+    def _watch_steps(self) -> None:
+        assert self._reducer is not None
+        skip, self._pause = self._pause, 4 * self._pause
+        # The rank that starts a step last waits for no other's data loader.
+        review, group = _weakly(self._review), self.process_group
+        self._reducer.watch = StepTimer(
+            [], group, self.device, review, skip=skip, among_ranks=ReduceOp.MIN
+        )
+
+    def _review(self, _: object, step_us: float) -> None:
+        """Measure and plan again if the steps are no longer those that the plan was made for."""
+        assert self._reducer is not None and self.plan is not None
+        self._reducer.watch = None
+        if self._comm_hook is not None:  # it changes the costs, and may keep state by bucket
+            return
+        if abs(step_us - self.plan.prediction.step_us) > DRIFT * step_us:
+            self.options = self._given_options
+            self._measure_costs()
+            self._time_gradients(skip=0)
+        else:
+            self._watch_steps()
 
     def _settle(self, ready_us: dict[str, float], end_us: float) -> None:
         """Plan from times that all ranks share, and change to the plan if all made the same."""
@@ -128,6 +166,8 @@ class DataParallel(DistributedDataParallel):
         require_same(facts_of_plan(plan), self.process_group, self.device)
         self._reducer.adopt(planning.buckets_of(plan, self._weights.dense))
         self.plan, self.step_graph, self._has_rebuilt_buckets = plan, graph, True
+        if "link" not in self._given_options:
+            self._watch_steps()
         if self.process_group.rank() == 0:
             _log.info("%s", plan)
 
@@ -235,6 +275,11 @@ class _JoinHook(JoinHook):
         _private.sync_final_model(self._model, is_last_joiner)
 
 
-def _call_weakly(method: weakref.WeakMethod[Callable[..., None]], *args: Any) -> None:
-    if (alive := method()) is not None:
-        alive(*args)
+def _weakly(method: Callable[..., None]) -> Callable[..., None]:
+    reference = weakref.WeakMethod(method)
+
+    def call(*args: Any) -> None:
+        if (alive := reference()) is not None:
+            alive(*args)
+
+    return call

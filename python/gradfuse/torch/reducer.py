@@ -52,6 +52,8 @@ class Reducer:
         self.comm_hook: CommHook | None = None
         #: While there is a timer, buckets wait for the end of the pass so as not to disturb it.
         self.timer: StepTimer | None = None
+        #: Times whole steps, which run as they would without it.
+        self.watch: StepTimer | None = None
         self._slots = [Slot(name, parameter) for name, parameter in dense.items()]
         self._indices = {id(slot.parameter): i for i, slot in enumerate(self._slots)}
         self._sparse = sparse
@@ -92,8 +94,8 @@ class Reducer:
                     "the ranks may be out of step; restart them, or wrap the model anew on each"
                 )
             self._open = False
-        if self.timer is not None and not self._open:
-            self.timer.start()
+        if (timer := self.timer or self.watch) and not self._open:
+            timer.start()
 
     def after_forward(self, outputs: Iterable[Tensor]) -> None:
         """Average in the next backward pass, and in any other that goes through `outputs`."""
@@ -263,7 +265,7 @@ class Reducer:
                 slot.most = max(slot.most, slot.seen)
                 slot.hidden |= slot.due == 0
         if self.timer is not None:
-            self.timer.stop()
+            self.timer.mark()
         while self._sent < len(self._buckets):
             self._send_next()
         self._wait()
@@ -274,6 +276,9 @@ class Reducer:
             self._reduce_sparse(parameter)
         if self.timer is not None:
             self.timer.end_step()
+        elif self.watch is not None:
+            self.watch.mark()
+            self.watch.end_step()
 
     def _refuse_to_overtake(self) -> None:
         """A rank that had the awaited gradient sent its bucket earlier, maybe before others'."""

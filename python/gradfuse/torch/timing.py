@@ -1,4 +1,4 @@
-"""When each gradient becomes ready, measured on the first steps of real training."""
+"""When each gradient becomes ready, measured on steps of real training."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 import torch
 import torch.distributed as dist
 
-#: Steps that are not believed: they allocate, tune kernels and compile.
-WARM_UP_STEPS = 2
 TIMED_STEPS = 5
 
 Stamp = float | torch.Event
@@ -29,6 +27,10 @@ class Clock:
         event.record(torch.accelerator.current_stream(self._device))
         return event
 
+    def is_recording(self) -> bool:
+        """Whether work goes into a CUDA graph now, where it takes no time and cannot be awaited."""
+        return self._device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
     @staticmethod
     def microseconds(start: Stamp, end: Stamp) -> float:
         """The time between two stamps, once the device has reached both."""
@@ -41,10 +43,11 @@ class Clock:
 
 
 class StepTimer:
-    """Times some steps, then calls `done` with each gradient's ready time and the step's end.
+    """Lets `skip` steps pass, times some, then calls `done` with the ready times and the end.
 
     The times are microseconds from the start of the forward pass: the median over the steps of
-    the slowest rank's. Every rank gets the same numbers, at the end of the same backward pass.
+    what `among_ranks` makes of the ranks'. Every rank gets the same numbers, at the end of the same
+    backward pass.
     """
 
     def __init__(
@@ -53,32 +56,36 @@ class StepTimer:
         group: dist.ProcessGroup,
         device: torch.device,
         done: Callable[[dict[str, float], float], None],
+        *,
+        skip: int,
+        among_ranks: dist.ReduceOp.RedOpType,
     ) -> None:
         self._names, self._group, self._device, self._done = names, group, device, done
+        self._skip, self._among_ranks = skip, among_ranks
         self._clock = Clock(device)
-        self._start = self._end = self._clock.now()
-        self._marks: dict[str, Stamp] = {}
+        self._start: Stamp | None = self._clock.now()
+        self._marks: dict[str | None, Stamp] = {}
         self._steps: list[list[float]] = []
 
     def start(self) -> None:
         """The forward pass begins."""
-        self._start = self._clock.now()
+        self._start = None if self._clock.is_recording() else self._clock.now()
 
-    def mark(self, name: str) -> None:
-        """This gradient is packed and could be sent."""
-        self._marks[name] = self._clock.now()
-
-    def stop(self) -> None:
-        """The backward pass has computed everything."""
-        self._end = self._clock.now()
+    def mark(self, name: str | None = None) -> None:
+        """This gradient is packed and could be sent; with no name, the end has come."""
+        if self._start is not None and not self._skip:
+            self._marks[name] = self._clock.now()
 
     def end_step(self) -> None:
         """The gradients have been averaged, so all ranks are here together."""
-        stamps = [*(self._marks[name] for name in self._names), self._end]
-        self._steps.append([self._clock.microseconds(self._start, stamp) for stamp in stamps])
-        if len(self._steps) < WARM_UP_STEPS + TIMED_STEPS:
+        if (start := self._start) is None or self._skip:
+            self._skip = max(self._skip - 1, 0)
             return
-        times = torch.tensor(self._steps[WARM_UP_STEPS:], dtype=torch.float32, device=self._device)
-        dist.all_reduce(times, dist.ReduceOp.MAX, group=self._group)
+        stamps = [self._marks[name] for name in (*self._names, None)]
+        self._steps.append([self._clock.microseconds(start, stamp) for stamp in stamps])
+        if len(self._steps) < TIMED_STEPS:
+            return
+        times = torch.tensor(self._steps, dtype=torch.float32, device=self._device)
+        dist.all_reduce(times, self._among_ranks, group=self._group)
         *ready, end = times.cpu().median(dim=0).values.tolist()
         self._done(dict(zip(self._names, ready, strict=True)), end)
