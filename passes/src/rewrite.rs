@@ -5,7 +5,7 @@ use serde_json::Map;
 
 use crate::Error;
 use crate::analysis::tasks::{Regroupable, regroupable};
-use crate::ir::{Attrs, CommKind, Graph, Header, Name, Node, NodeId, Op, Type, Value};
+use crate::ir::{Attrs, CommKind, Graph, Header, Node, NodeId, Op, Type, Value};
 use crate::plan::{Bucket, Member, Operand, Plan, Step};
 
 /// What the members of a bucket share. The fused op takes these over from its first member.
@@ -171,8 +171,9 @@ impl<'g> Rewriter<'g> {
         let op = Op::Comm(bucket.kind);
         let mut node = if let [only] = &bucket.members[..] {
             let ty = graph[only.node].member_type(only.operand).clone();
-            let attrs = member_attrs(&graph[only.node], only.operand)
-                .into_iter()
+            let shared = shared_attrs(&graph[only.node]).map(|(name, value)| (name.into(), value));
+            let attrs = shared
+                .chain(own_attrs(&graph[only.node], only.operand))
                 .collect();
             Node {
                 attrs,
@@ -297,57 +298,61 @@ fn operands_of(member: &Member) -> impl Iterator<Item = Operand> + '_ {
     .chain(member.repeats.iter().copied())
 }
 
-/// The attributes that one operand would have as a collective of its own.
-fn member_attrs(node: &Node, operand: usize) -> Map<String, Value> {
-    let is_list = |name: &Name| node.is_fused() && MEMBER_LISTS.contains(&name.as_str());
-    let shared = node.attrs.iter().filter(|(name, _)| !is_list(name));
-    let mut attrs: Map<_, _> = shared
-        .map(|(name, value)| (name.to_string(), value.clone()))
-        .collect();
+/// The attributes that the members of a bucket take from `node`.
+fn shared_attrs(node: &Node) -> impl Iterator<Item = (&str, Value)> {
+    SHARED_ATTRS
+        .into_iter()
+        .filter_map(|name| Some((name, node.attrs.get(name)?.clone())))
+}
+
+/// The other attributes that one operand would have as a collective of its own.
+fn own_attrs(node: &Node, operand: usize) -> Map<String, Value> {
+    let is_list = |name: &str| node.is_fused() && MEMBER_LISTS.contains(&name);
+    let mut attrs = Map::new();
+    let mut add = |name: &str, value: &Value| {
+        if !SHARED_ATTRS.contains(&name) {
+            attrs.insert(name.into(), value.clone());
+        }
+    };
+    node.attrs
+        .iter()
+        .filter(|(name, _)| !is_list(name))
+        .for_each(|(name, value)| add(name, value));
     if node.is_fused() {
-        let own = node
+        let listed = node
             .attrs
             .get("members")
             .and_then(|members| members.get(operand)?.as_object());
-        let own = own
+        listed
             .into_iter()
             .flatten()
-            .filter(|(name, _)| *name != "node" && !SHARED_ATTRS.contains(&name.as_str()));
-        attrs.extend(own.map(|(name, value)| (name.clone(), value.clone())));
-        attrs.extend(
-            ["name", "index"]
+            .for_each(|(name, value)| add(name, value));
+        for name in ["name", "index"] {
+            node.member_attr(operand, name)
                 .into_iter()
-                .filter_map(|name| Some((name.into(), node.member_attr(operand, name)?.clone()))),
-        );
+                .for_each(|value| add(name, value));
+        }
     }
     attrs
 }
 
 fn fused_attrs(graph: &Graph, bucket: &Bucket) -> Attrs {
-    let first = &graph[bucket.members[0].node];
-    let mut attrs: Vec<_> = SHARED_ATTRS
-        .into_iter()
-        .filter_map(|name| Some((name, first.attrs.get(name)?.clone())))
-        .collect();
-    let own = bucket.members.iter().map(|member| {
-        let mut own = member_attrs(&graph[member.node], member.operand);
-        own.retain(|name, _| !SHARED_ATTRS.contains(&name.as_str()));
-        own.entry("node")
-            .or_insert_with(|| member.name.as_str().into());
-        own
-    });
+    let mut attrs: Vec<_> = shared_attrs(&graph[bucket.members[0].node]).collect();
+    let own = bucket
+        .members
+        .iter()
+        .map(|member| own_attrs(&graph[member.node], member.operand));
     let mut members: Vec<_> = own.collect();
     if bucket.kind.is_server_op() {
         for (list, name) in [("names", "name"), ("indices", "index")] {
-            attrs.push((
-                list,
-                members
-                    .iter_mut()
-                    .map(|own| own.shift_remove(name).unwrap_or_default())
-                    .collect(),
-            ));
+            let values = members
+                .iter_mut()
+                .map(|own| own.shift_remove(name).unwrap_or_default());
+            attrs.push((list, values.collect()));
         }
     }
-    attrs.push(("members", members.into_iter().map(Value::Object).collect()));
+    if members.iter().any(|own| !own.is_empty()) {
+        attrs.push(("members", members.into_iter().map(Value::Object).collect()));
+    }
     attrs.into_iter().collect()
 }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::tasks::{TaskId, Tasks};
 use crate::id::Lists;
-use crate::ir::{CommKind, Effect, Graph, Op};
+use crate::ir::{CommKind, Effect, Graph, NodeId, Op};
 
 /// Edges for data, ordering, effects and barriers. Each leads from a lower id to a higher one.
 #[derive(Debug)]
@@ -19,6 +19,7 @@ impl Dependencies {
         let mut has_follower = vec![false; tasks.len()];
         let (mut last_barrier, mut last_effect, mut last_op) = (None::<TaskId>, None, None);
         let mut server_order = ServerOrder::default();
+        let item_edges = item_edges(graph);
         let mut edges = Vec::new();
         for task in tasks.ids() {
             let node = &graph[tasks.node[task]];
@@ -33,6 +34,15 @@ impl Dependencies {
                     .iter()
                     .flat_map(|&earlier| tasks.of(graph, earlier)),
             );
+            if node.is_fused() {
+                edges.extend(
+                    item_edges
+                        .get(&tasks.node[task])
+                        .into_iter()
+                        .flatten()
+                        .flat_map(|&earlier| tasks.of(graph, earlier)),
+                );
+            }
             if node.effect != Effect::None {
                 edges.extend(last_effect.replace(task));
             }
@@ -97,6 +107,24 @@ impl Dependencies {
         }
         owner
     }
+}
+
+/// By fused op: the earlier nodes that one of its items must follow. The edge may be meant for the
+/// member, so the op keeps it too.
+fn item_edges(graph: &Graph) -> FxHashMap<NodeId, Vec<NodeId>> {
+    let mut edges: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for item in graph
+        .nodes()
+        .iter()
+        .filter(|node| !node.after.is_empty() && matches!(node.op, Op::TupleGetItem(_)))
+    {
+        let tuple = item.inputs[0];
+        edges
+            .entry(tuple)
+            .or_default()
+            .extend(item.after.iter().filter(|&&earlier| earlier < tuple));
+    }
+    edges
 }
 
 /// The server holds state: a push changes what later pulls of that weight get.

@@ -152,10 +152,10 @@ impl Lifetimes {
             .map(|&output| if output { end } else { 0 })
             .collect();
         let mut run = |task: TaskId, at: u32, until: u32| {
-            buffers.made[task]
-                .iter()
-                .for_each(|&buffer| born[buffer] = at);
-            for &buffer in buffers.made[task].iter().chain(&buffers.used[task]) {
+            for &buffer in &buffers.made[task] {
+                (born[buffer], dies[buffer]) = (at, dies[buffer].max(until));
+            }
+            for &buffer in &buffers.used[task] {
                 dies[buffer] = dies[buffer].max(until);
             }
         };

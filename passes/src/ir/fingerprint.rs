@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Effect, Node, NodeId, Op, Type, Value};
@@ -103,7 +103,9 @@ impl Digest {
     /// Sorted, so that a tool which reorders the keys of a file leaves its digest alone.
     fn entries<'a>(&mut self, entries: impl ExactSizeIterator<Item = (&'a str, &'a Value)>) {
         self.number(entries.len() as u64);
-        for (name, value) in entries.sorted_by_key(|&(name, _)| name) {
+        let mut entries: SmallVec<[_; 8]> = entries.collect();
+        entries.sort_unstable_by_key(|&(name, _)| name);
+        for (name, value) in entries {
             self.text(name);
             self.value(value);
         }

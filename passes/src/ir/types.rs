@@ -215,11 +215,18 @@ impl Type {
     }
 
     /// The size in bytes. It saturates, but never does so in a verified graph.
+    #[inline]
     pub fn bytes(&self) -> u64 {
         match self {
             Self::Tensor(tensor) => tensor.bytes(),
-            Self::Tuple(parts) => parts.iter().map(Self::bytes).fold(0, u64::saturating_add),
+            Self::Tuple(parts) => Self::bytes_of(parts),
         }
+    }
+
+    /// Out of line, so that the recursion does not keep `bytes` from being inlined.
+    #[inline(never)]
+    fn bytes_of(parts: &[Type]) -> u64 {
+        parts.iter().map(Self::bytes).fold(0, u64::saturating_add)
     }
 }
 

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use super::{Demand, Path, accumulate};
 use crate::analysis::{TransferId, Transfers};
 
-/// Each stage costs a pass over the transfers, so only the likeliest of this many runs are tried.
-const STAGES: usize = 24;
+/// Each stage costs a pass over the transfers, so only the likeliest of each run of stages is
+/// tried, for about this many visits in all.
+const WORK: usize = 20_000;
 
 pub(super) fn bound_us(
     transfers: &Transfers,
@@ -17,8 +18,9 @@ pub(super) fn bound_us(
 ) -> f64 {
     let estimates_us = at_best_rates(transfers, demand, path);
     let stages = (0..estimates_us.len()).collect_vec();
+    let runs = (WORK / transfers.len().max(1)).clamp(4, 32);
     let likeliest = stages
-        .chunks(stages.len().div_ceil(STAGES))
+        .chunks(stages.len().div_ceil(runs))
         .filter_map(|run| {
             run.iter()
                 .copied()

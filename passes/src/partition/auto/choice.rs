@@ -13,6 +13,11 @@ pub(super) fn tie_ceiling_us(best_us: f64) -> f64 {
     best_us * (1.0 + 0.9 * TIE)
 }
 
+/// Whether `step_us` ties with the lower bound.
+pub(super) fn is_near_bound(transfers: &Transfers, step_us: f64) -> bool {
+    step_us <= transfers.lower_bound_us() * (1.0 + TIE)
+}
+
 struct Candidate {
     schedule: Schedule,
     times: Times,
@@ -81,18 +86,14 @@ impl<'a> Candidates<'a> {
 
     /// Whether no other plan could be faster than the choice by more than a tie.
     pub fn meet_the_bound(&self) -> bool {
-        self.is_near_bound(tie_ceiling_us(self.best_us()))
+        is_near_bound(self.transfers, tie_ceiling_us(self.best_us()))
     }
 
     /// Whether some plan meets the bound even on the slower link.
     pub fn leave_nothing_to_gain(&self) -> bool {
         self.fitting
             .iter()
-            .any(|candidate| self.is_near_bound(candidate.times.slow_us))
-    }
-
-    fn is_near_bound(&self, step_us: f64) -> bool {
-        step_us <= self.transfers.lower_bound_us() * (1.0 + TIE)
+            .any(|candidate| is_near_bound(self.transfers, candidate.times.slow_us))
     }
 
     /// Times are never exact. So of those that tie, this is the best on a slower link; then the one

@@ -1,5 +1,6 @@
 //! The best sequence found so far for one order of the compute.
 
+use super::choice::is_near_bound;
 use super::polish::{Goal, Timed, polish};
 use super::seeds::{joint_cuts, separate_cuts};
 use super::timeline::{Cut, SLOWDOWN, Timeline};
@@ -24,25 +25,33 @@ impl<'a> Draft<'a> {
         let shapes: &[(f64, u64)] = match (timeline.is_free_of_waits(), timeline.lanes.len()) {
             (true, 1) => &[],
             (true, _) => &[(1.0, 1), (SLOWDOWN, 1), (2.0, 1)],
-            (false, _) => &[(1.0, 1), (2.0, 1), (1.0, 16), (2.0, 48)],
+            (false, _) => &[(2.0, 1), (1.0, 1), (1.0, 16), (2.0, 48)],
         };
-        let mut seeds: Vec<_> = shapes
-            .iter()
-            .map(|&(slowdown, parts)| separate_cuts(&timeline, slowdown, total_bytes / parts))
-            .collect();
-        let exact_us = shapes.is_empty().then(|| {
+        let seed = |(slowdown, parts)| {
+            timed(
+                &timeline,
+                separate_cuts(&timeline, slowdown, total_bytes / parts),
+            )
+        };
+        let mut exact_us = None;
+        let mut best = if let Some(&shape) = shapes.first() {
+            seed(shape)
+        } else {
             let (sequence, step_us) = joint_cuts(&timeline);
-            seeds.push(sequence);
-            step_us
-        });
-        let best = seeds
-            .into_iter()
-            .map(|sequence| timed(&timeline, sequence))
-            .min_by(|a, b| cost(a).total_cmp(&cost(b)));
+            exact_us = timeline.is_priced_by_link().then_some(step_us);
+            timed(&timeline, sequence)
+        };
+
+        for &shape in shapes.iter().skip(1) {
+            if is_near_bound(timeline.transfers, best.times.slow_us) {
+                break;
+            }
+            best = std::cmp::min_by(best, seed(shape), |a, b| cost(a).total_cmp(&cost(b)));
+        }
         Self {
-            best: best.expect("there is a seed"),
-            exact_us: exact_us.filter(|_| timeline.is_priced_by_link()),
             timeline,
+            best,
+            exact_us,
             is_new: true,
         }
     }
@@ -68,6 +77,13 @@ impl<'a> Draft<'a> {
     pub fn polish(&mut self, goal: Goal, work: usize) {
         let members = self.timeline.members.len();
         let useful = 20 * members.saturating_mul(members + 8);
+        // With nothing left to gain but fewer buckets, a few tries at each are enough.
+        let buckets = self.best.sequence.len();
+        let useful = if is_near_bound(self.timeline.transfers, self.best.times.slow_us) {
+            useful.min(100 * buckets * (buckets + 8))
+        } else {
+            useful
+        };
         if let Some(better) = polish(&self.timeline, &self.best, goal, work.min(useful)) {
             (self.best, self.is_new) = (better, true);
         }

@@ -44,11 +44,9 @@ pub(super) struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(graph: &'a AllreduceGraph<'a>, options: &'a Options) -> Self {
         let transfers = graph.transfers();
-        let mut candidates = Candidates::new(transfers, transfers.memory_limit(options));
+        let candidates = Candidates::new(transfers, transfers.memory_limit(options));
         let orders = Orders::new(transfers, options, Spine::of_input(transfers));
-        if let Some(input) = Schedule::of_input_within_caps(transfers, options) {
-            candidates.offer(input, 0);
-        }
+
         let best = (Recipe::default(), f64::INFINITY);
         Self {
             graph,
@@ -112,7 +110,7 @@ impl<'a> Search<'a> {
             return;
         }
         let input = Spine::of_input(transfers);
-        for parts in [8.0, 4.0, 24.0, 2.5, 64.0]
+        for parts in [8.0, 4.0, 24.0, 2.5, 64.0, f64::INFINITY]
             .into_iter()
             .take(self.affordable(RELAY_WORK))
         {
@@ -124,16 +122,20 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Enters the plans of the other strategies. The ops that they had to move for their buckets
+    /// Enters the input and the plans of the other strategies. The ops that they had to move for their buckets
     /// make further orders to plan for.
     pub fn enter_rivals(&mut self) {
         let (transfers, options) = (self.transfers, self.options);
+        if let Some(input) = Schedule::of_input_within_caps(transfers, options) {
+            self.candidates.offer(input, 0);
+        }
         let mut reordered = Vec::new();
         for (turn, rival) in rivals(transfers, self.has_best_cuts)
             .into_iter()
             .enumerate()
         {
-            if turn > 0 && self.candidates.meet_the_bound() {
+            // The first tells which merges the dependencies rule out.
+            if (turn > 0 || transfers.are_independent()) && self.candidates.meet_the_bound() {
                 break;
             }
             match rival

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::analysis::Transfers;
@@ -84,10 +85,16 @@ impl<'a> Sinker<'a> {
                 -bytes(buffer),
             )
         });
-        longer
-            .chain(later)
-            .filter(|(slots, _)| !slots.is_empty())
-            .collect()
+        let changes = longer.chain(later).filter(|(slots, _)| !slots.is_empty());
+        // An update holds its input as long as it spares its result, and the two cancel.
+        let net = changes.coalesce(|a, b| {
+            if a.0 == b.0 {
+                Ok((a.0, a.1 + b.1))
+            } else {
+                Err((a, b))
+            }
+        });
+        net.filter(|&(_, bytes)| bytes != 0).collect()
     }
 
     fn first_short(&self, changes: Changes) -> Option<u32> {

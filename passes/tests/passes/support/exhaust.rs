@@ -11,7 +11,9 @@ use super::roomy;
 pub fn for_each_rewrite(graph: &Graph, found: &mut dyn FnMut(&Graph)) {
     let unfused = plan(graph, &Unfused, &roomy()).unwrap();
     let is_free = |node: &Node| {
-        node.predecessors().next().is_none() && node.time_us.is_none() && node.effect == Effect::None
+        node.predecessors().next().is_none()
+            && node.time_us.is_none()
+            && node.effect == Effect::None
     };
     let ids = graph.iter().map(|(id, _)| id);
     let (free, left): (Vec<_>, Vec<_>) = ids.partition(|&id| is_free(&graph[id]));
