@@ -25,6 +25,7 @@ from torch.nn.parallel import DistributedDataParallel
 from gradfuse.torch import DataParallel
 
 CAPS_MIB = (0.25, 1, 4, 16)
+COMPILED_CAPS_MIB = (1, 2, 4, 16)  # Dynamo refuses a cap below 1 MiB
 
 
 class Gpt2(nn.Module):
@@ -102,7 +103,8 @@ def compare(name, rounds, backend):
         return torch.compile(ddp, backend=backend, isolate_recompiles=True) if backend else ddp
 
     swept = partial(stock, gradient_as_bucket_view=True)
-    caps = {f"DDP, {cap} MiB": swept(bucket_cap_mb=cap) for cap in CAPS_MIB}
+    sizes = COMPILED_CAPS_MIB if backend else CAPS_MIB
+    caps = {f"DDP, {cap} MiB": swept(bucket_cap_mb=cap) for cap in sizes}
     ours = wrapped(DataParallel, compile={"backend": backend} if backend else False)
     contenders = {"DDP, default": stock(), **caps, "gradfuse": ours}
     steps = {label: partial(step_ms, each, inputs, labels) for label, each in contenders.items()}
