@@ -9,16 +9,18 @@ use proptest::prelude::{any, prop_assert, prop_assert_eq};
 use proptest::sample::Index;
 use proptest::test_runner::{TestCaseError, TestCaseResult};
 
-use crate::support::{Lottery, Shown, TIE, any_graph, execute, is_close, rivals, seeded, settings};
+use crate::support::{
+    Lottery, Shown, TIE, any_graph, execute, is_close, other_strategies, rivals, seeded, settings,
+};
 
 /// Tests `property` on what `auto`, one other strategy and a lottery make of generated graphs.
 fn for_every_plan(cases: u32, property: impl Fn(&Graph, &Options, &Fused) -> TestCaseResult) {
-    let rivals = rivals();
+    let others = other_strategies();
     let inputs = (any_graph(), settings(), any::<u8>());
     seeded(cases, inputs, |(Shown(graph), settings, lot)| {
         let options = settings.options_for(&graph);
-        let rival = rivals[usize::from(lot) % rivals.len()].as_ref();
-        for strategy in [&Auto, rival, &Lottery(lot)] {
+        let other = others[usize::from(lot) % others.len()].as_ref();
+        for strategy in [&Auto, other, &Lottery(lot)] {
             let Some(fused) = if_it_fits(fuse(&graph, strategy, &options), strategy)? else {
                 continue;
             };
@@ -224,12 +226,12 @@ fn a_rewritten_graph_can_be_planned_again() {
 
 #[test]
 fn an_input_within_the_limits_always_has_a_plan() {
-    let rivals = rivals();
+    let others = other_strategies();
     let inputs = (any_graph(), settings(), any::<Index>());
     seeded(300, inputs, |(Shown(graph), settings, pick)| {
         let options = settings.options_for(&graph);
         if is_a_legal_plan(&graph, &options) {
-            plan(&graph, pick.get(&rivals).as_ref(), &options)?;
+            plan(&graph, pick.get(&others).as_ref(), &options)?;
         }
         Ok(())
     });
@@ -253,7 +255,7 @@ fn auto_is_never_behind_the_input() {
 }
 
 #[test]
-fn auto_is_never_behind_another_strategy() {
+fn auto_is_never_behind_a_strategy_at_its_defaults() {
     let rivals = rivals();
     seeded(
         300,

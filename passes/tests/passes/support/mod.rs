@@ -17,7 +17,7 @@ use proptest::test_runner::{
 pub use execute::execute;
 pub use exhaust::for_each_rewrite;
 pub use notation::graph;
-pub use settings::{Lottery, curve, points, rivals, settings};
+pub use settings::{Lottery, curve, other_strategies, points, rivals, settings};
 pub use tangle::tangle;
 pub use training::training_step;
 

@@ -6,11 +6,11 @@ use gradfuse_passes::analysis::AllreduceGraph;
 use gradfuse_passes::cost::{CostModel, Curve, Link, simulate};
 use gradfuse_passes::ir::Graph;
 use gradfuse_passes::partition::*;
-use gradfuse_passes::{Error, Options};
+use gradfuse_passes::{Error, Options, Strategy};
 use itertools::Itertools;
 use proptest::collection::vec;
 use proptest::option::weighted;
-use proptest::prelude::{Strategy as Generator, *};
+use proptest::prelude::{Just, Strategy as Generator, prop_oneof};
 use rustc_hash::FxBuildHasher;
 
 /// Options that print in a line or two, and whose memory limit follows the graph.
@@ -115,8 +115,8 @@ impl Settings {
     }
 }
 
-/// Every strategy of the library but `auto`, at settings that suit the generated graphs.
-pub fn rivals() -> Vec<Box<dyn gradfuse_passes::Strategy>> {
+/// The strategies besides `auto` that need no setting.
+pub fn rivals() -> Vec<Box<dyn Strategy>> {
     vec![
         Box::new(Unfused),
         Box::new(Fewest),
@@ -125,17 +125,24 @@ pub fn rivals() -> Vec<Box<dyn gradfuse_passes::Strategy>> {
         Box::new(Xla::default()),
         Box::new(Cost::default()),
         Box::new(FusionIds),
+    ]
+}
+
+/// Every strategy but `auto`, at settings that suit the generated graphs.
+pub fn other_strategies() -> Vec<Box<dyn Strategy>> {
+    let with_settings: [Box<dyn Strategy>; 4] = [
         Box::new(ParaSize::new(2.0, 1.0, 1e-3, 1e-3)),
         Box::new(SizeCap { bytes: 8192 }),
         Box::new(SplitIndices { ends: vec![1, 2] }),
         Box::new(EqualGroups { groups: 2 }),
-    ]
+    ];
+    rivals().into_iter().chain(with_settings).collect()
 }
 
 /// A user's strategy at its worst: three groups drawn by lot, whatever may merge.
 pub struct Lottery(pub u8);
 
-impl gradfuse_passes::Strategy for Lottery {
+impl Strategy for Lottery {
     fn name(&self) -> &str {
         "lottery"
     }
