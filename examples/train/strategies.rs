@@ -1,6 +1,6 @@
 //! Every strategy, with settings scaled down to a network of a few kilobytes.
 
-use gradfuse::cost::{Curve, Link};
+use gradfuse::cost::{CostModel, Curve, Link};
 use gradfuse::partition::{
     Auto, BestCap, Cost, Ddp, EqualGroups, Fewest, FusionIds, ParaSize, SizeCap, SplitIndices,
     Unfused, Xla,
@@ -30,11 +30,12 @@ pub fn all() -> Vec<Box<dyn Strategy>> {
     ]
 }
 
-/// A link on which both latency and bandwidth matter at these sizes.
+/// A link, to other ranks and to the servers, on which both latency and bandwidth matter here.
 pub fn options() -> Options {
     let curve = Curve::linear(100e6, 30.0).expect("a valid curve");
-    Options {
-        memory_limit: Some(u64::MAX),
-        ..Options::for_link(Link::new("slow", curve))
-    }
+    let link = Link::new("slow", curve);
+    let mut options = Options::for_link(link.clone());
+    options.costs.group_links = [(CostModel::SERVER.into(), link)].into();
+    options.memory_limit = Some(u64::MAX);
+    options
 }

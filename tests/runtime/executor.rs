@@ -8,7 +8,7 @@ use itertools::Itertools;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::seeded;
+use crate::{on_link, seeded};
 
 /// A graph of one op, called `y`, on inputs called `x0`, `x1` and so on.
 fn single(op: &str, inputs: &[&str], result: Option<&str>, attrs: Value) -> Graph {
@@ -340,10 +340,12 @@ proptest! {
     fn fusing_a_random_graph_changes_no_bit(
         recipes in prop::collection::vec((0..12u8, 0..99usize, 0..99usize, 0..4usize), 1..30),
         limited: bool,
+        us_per_byte in 0.01..2.0,
     ) {
         let graph = tangle(&recipes);
         let expected = outputs(&graph, Executor::new(&graph, 4).unwrap());
-        let options = Options { memory_limit: (!limited).then_some(u64::MAX), alignment: 128, ..Options::default() };
+        let memory_limit = (!limited).then_some(u64::MAX);
+        let options = Options { memory_limit, alignment: 128, ..on_link(us_per_byte) };
         for strategy in [&Auto as &dyn gradfuse::Strategy, &Fewest, &Ddp::with_cap(128)] {
             let fused = fuse(&graph, strategy, &options).unwrap();
             let got = outputs(&fused.graph, Executor::fused(&fused, 4).unwrap());

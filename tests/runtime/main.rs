@@ -11,6 +11,8 @@ mod state;
 mod tables;
 mod training;
 
+use gradfuse::Options;
+use gradfuse::cost::{CostModel, Curve, Link};
 use gradfuse::server::SparseGradient;
 use serde::de::DeserializeOwned;
 
@@ -22,6 +24,14 @@ fn fixture<T: DeserializeOwned>(name: &str) -> T {
 
 fn sparse<'a, T>(indices: &'a [i64], values: &'a [T], width: usize) -> SparseGradient<'a, T> {
     SparseGradient::new(indices, values, width).unwrap()
+}
+
+/// Options with one link, to the ranks and the servers, that takes this long for each byte.
+fn on_link(us_per_byte: f64) -> Options {
+    let link = Link::new("test", Curve::linear(1e6 / us_per_byte, 10.0).unwrap());
+    let mut options = Options::for_link(link.clone());
+    options.costs.group_links = [(CostModel::SERVER.into(), link)].into();
+    options
 }
 
 fn seeded(cases: u32) -> proptest::test_runner::Config {

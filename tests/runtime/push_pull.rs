@@ -1,5 +1,6 @@
 //! Fusing `PushWeight` and `PullWeight`.
 
+use gradfuse::cost::{CostModel, Curve, Link};
 use gradfuse::ir::{Effect, Graph, GraphBuilder, NodeBuilder, NodeId, Op, Type};
 use gradfuse::partition::{Auto, Fewest};
 use gradfuse::runtime::{Error, Executor, Optimizer, Sgd, Shard, Table};
@@ -8,7 +9,7 @@ use itertools::{Itertools, iproduct};
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::seeded;
+use crate::{on_link, seeded};
 
 /// A pull or a push of the servers' parameter `w{index}`.
 fn exchange<'b>(
@@ -93,6 +94,17 @@ fn one_op_of_each_kind_carries_names_and_indices() {
             }
         }
     }
+}
+
+#[test]
+fn only_a_link_to_the_servers_makes_auto_cut() {
+    let graph = step(&["f32[4096]"; 3]);
+    let mut options = unlimited();
+    let link = Link::new("quick", Curve::linear(20e9, 0.01).unwrap());
+    options.costs.link = link.clone();
+    assert_eq!(fuse(&graph, &Auto, &options).unwrap().plan.buckets.len(), 2);
+    options.costs.group_links = [(CostModel::SERVER.into(), link)].into();
+    assert!(fuse(&graph, &Auto, &options).unwrap().plan.buckets.len() > 2);
 }
 
 #[test]
@@ -271,11 +283,13 @@ proptest! {
     #[test]
     fn every_pull_sees_the_pushes_that_it_saw_before(
         recipes in prop::collection::vec((0..3u8, 0..3usize, 0..99usize), 1..20),
+        us_per_byte in 0.01..10.0,
     ) {
         let graph = traffic(&recipes);
         let expected = outputs(&graph, Executor::new(&graph, 2).unwrap(), 2).unwrap();
-        for strategy in [&Fewest as &dyn gradfuse::Strategy, &Auto] {
-            let fused = fuse(&graph, strategy, &unlimited()).unwrap();
+        let priced = Options { memory_limit: Some(u64::MAX), ..on_link(us_per_byte) };
+        for (strategy, options) in [(&Fewest as &dyn Strategy, &priced), (&Auto, &priced), (&Auto, &unlimited())] {
+            let fused = fuse(&graph, strategy, options).unwrap();
             let got = outputs(&fused.graph, Executor::fused(&fused, 2).unwrap(), 2);
             prop_assert_eq!(got.as_ref(), Ok(&expected), "{}: {:?}", strategy.name(), members(&fused));
         }
