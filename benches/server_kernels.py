@@ -98,6 +98,7 @@ def sparse_calls(rows: int, width: int, count: int, skewed: bool) -> Calls:
 
     return {
         "coalesce": grad.coalesce,
+        "copy": partial(np.copyto, np.empty_like(values), values),
         "reduce": partial(server.reduce_sparse, indices, values, rows),
         "SparseAdam": torch_adam(torch.optim.SparseAdam, grad),
         "lazy Adam": our_adam(lazy=True),
@@ -111,6 +112,7 @@ def sparse_calls(rows: int, width: int, count: int, skewed: bool) -> Calls:
 def time_sparse(rounds: int) -> None:
     pairs = [
         ("reduce", "coalesce"),
+        ("reduce", "copy"),
         ("lazy Adam", "SparseAdam"),
         ("FTRL", "SparseAdam"),
         ("FTRL, any power", "SparseAdam"),
@@ -167,11 +169,11 @@ def time_dense(name: str, length: int, dtype: str, rounds: int, **settings: floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", choices=["sparse", "dense"])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    print(f"PyTorch {torch.__version__}; each ratio is PyTorch's time over ours")
+    print(f"PyTorch {torch.__version__}; each ratio is the other's time over ours")
 
     if arguments.only != "dense":
         time_sparse(arguments.rounds)

@@ -1,6 +1,6 @@
 """Train an embedding model with two workers and two server shards, and compare with one process.
 
-    torchrun --standalone --nproc-per-node 4 examples/parameter_server.py
+    torchrun --nproc-per-node 4 examples/parameter_server.py
 
 The model averages the embeddings of a few words and classifies the result. Each server holds half
 the rows of the embedding table, under lazy Adam, and half those of the classifier, under SGD.

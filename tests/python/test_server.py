@@ -224,6 +224,11 @@ def test_a_waiting_pull_ends(timeout, interrupt, error, message):
     assert time.monotonic() < deadline
 
 
+def test_the_example_of_the_docs_runs():
+    page = (ROOT / "docs/parameter-server.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], {})
+
+
 def run_example(function):
     outcome = runpy.run_path(str(ROOT / "examples/parameter_server.py"))[function]()
     return outcome and outcome._asdict()
