@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Write};
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::collective::{FRONTEND_ATTRIBUTES, common_sharding};
@@ -66,6 +67,8 @@ struct BodyWriter<'a, 't> {
     margin: &'t str,
     /// By instruction: the new collectives that hold the operands of a regrouped one.
     heirs: Vec<SmallVec<[NodeId; 1]>>,
+    /// By collective: the sharding of each result, found once however often it is split.
+    shardings: FxHashMap<&'t str, &'t str>,
     /// Whether control edges are to hold the plan's order.
     holds_order: bool,
 }
@@ -91,6 +94,7 @@ impl<'a, 't> BodyWriter<'a, 't> {
                 .or_else(|| space.rfind('\n'))
                 .map_or("\n  ", |start| &space[start..]),
             heirs: vec![SmallVec::new(); body.instructions.len()],
+            shardings: FxHashMap::default(),
             // XLA refuses a path that leaves a scheduling group and comes back, as an edge could make.
             holds_order: !writer.module.is_scheduled
                 && memchr::memmem::find(body.source.as_bytes(), b"_scheduling_group_id").is_none(),
@@ -148,12 +152,22 @@ impl<'a, 't> BodyWriter<'a, 't> {
         let keeps_edges = leaders.is_empty()
             && !old.has_planned_edges
             && !old.control_predecessors.iter().any(is_regrouped);
+        if old.is_implied() {
+            return Ok(());
+        }
         if self.is_root(id) && !self.body.is_root_marked {
             self.begin(id)?;
-            self.out
-                .push_str(&old.source[old.lead().len() + old.name.len()..old.attributes_start()]);
         } else {
-            self.out.push_str(&old.source[..old.attributes_start()]);
+            self.out.extend([old.lead(), old.name]);
+        }
+        let [open, close] = old.around_arguments();
+        let inputs = &self.fused.graph[id].inputs;
+        if old.arguments.contains('#') && inputs.iter().any(|&input| self.has_lost_its_tuple(input))
+        {
+            let operands = inputs.iter().map(|&input| self.name(input)).join(", ");
+            self.out.extend([open, &operands, close]);
+        } else {
+            self.out.extend([open, old.arguments, close]);
         }
         if keeps_edges {
             self.out.push_str(old.attribute_text);
@@ -212,7 +226,10 @@ impl<'a, 't> BodyWriter<'a, 't> {
                     write!(self.out, ", {name}={}", self.last_channel)?;
                 }
                 "sharding" => {
-                    let each = common_sharding(value).unwrap_or(value);
+                    let each = *self
+                        .shardings
+                        .entry(first.name)
+                        .or_insert_with(|| common_sharding(value).unwrap_or(value));
                     let [open, close] = if node.is_fused() {
                         ["{", "}"]
                     } else {
@@ -307,7 +324,6 @@ impl<'a, 't> BodyWriter<'a, 't> {
     where
         't: 'i,
     {
-        let graph = &self.fused.graph;
         let mut names = indexmap::IndexMap::new();
         for &earlier in followers
             .into_iter()
@@ -316,26 +332,43 @@ impl<'a, 't> BodyWriter<'a, 't> {
             let old: &Node = &self.before.nodes()[earlier as usize];
             match &self.heirs[earlier as usize][..] {
                 heirs @ [_, ..] if old.is_fused() => {
-                    names.extend(heirs.iter().map(|&heir| (&graph[heir].name, "")))
+                    names.extend(heirs.iter().map(|&heir| (self.name(heir).to_string(), "")))
                 }
-                _ => _ = names.insert(&old.name, ""),
+                _ => _ = names.insert(format!("{}{}", self.sigil, old.name), ""),
             }
         }
         for &leader in leaders {
-            names.entry(&graph[leader].name).or_insert(PLANNED_MARK);
+            names
+                .entry(self.name(leader).to_string())
+                .or_insert(PLANNED_MARK);
         }
         if names.is_empty() {
             return Ok(());
         }
-        let list = names.iter().format_with(", ", |(name, mark), f| {
-            f(&format_args!("{mark}{}{name}", self.sigil))
-        });
+        let list = names
+            .iter()
+            .format_with(", ", |(name, mark), f| f(&format_args!("{mark}{name}")));
         write!(self.out, ", {CONTROL_PREDECESSORS}={{{list}}}")
     }
 
     fn name(&self, id: NodeId) -> impl Display + use<'a> {
         let (sigil, name) = (self.sigil, self.fused.graph[id].name.as_str());
-        fmt::from_fn(move |f| f.write_str(sigil).and(f.write_str(name)))
+        let spelled_out = self
+            .has_lost_its_tuple(id)
+            .then(|| name.replace('#', ".element."));
+        fmt::from_fn(move |f| {
+            f.write_str(sigil)
+                .and(f.write_str(spelled_out.as_deref().unwrap_or(name)))
+        })
+    }
+
+    /// Whether it was written as `tuple#1`, and needs a name now that this tuple is regrouped.
+    fn has_lost_its_tuple(&self, id: NodeId) -> bool {
+        let graph = &self.fused.graph;
+        let node = &graph[id];
+        node.name
+            .rsplit_once('#')
+            .is_some_and(|(tuple, _)| node.comm().is_some() || graph[node.inputs[0]].name != tuple)
     }
 
     fn is_root(&self, id: NodeId) -> bool {

@@ -60,6 +60,9 @@ fn program(choices: &[(u8, Index, Index, Option<Index>)]) -> String {
             7 => {
                 format!("v{at} = f32[8] custom-call({one}), custom_call_has_side_effect=true{edge}")
             }
+            12 => format!(
+                "t{at} = (f32[8], f32[8]) all-reduce({one}, {other}), channel_id={at}, to_apply=add{edge}\nv{at} = f32[8] add(t{at}#1, t{at}#0)"
+            ),
             8 => format!("v{at} = f32[8] scatter({one}, {other}){edge}"),
             9 => format!("v{at} = f32[8] bitcast({one}){edge}"),
             _ => format!("v{at} = f32[8] dot({one}, {other}){edge}"),
@@ -79,7 +82,8 @@ fn program(choices: &[(u8, Index, Index, Option<Index>)]) -> String {
 
 /// Drops a token, or puts another of the same text or a troublesome one in its place.
 fn damaged(text: &str, edits: &[(Index, Index, u8)]) -> String {
-    const TROUBLE: [&str; 14] = [
+    const TROUBLE: [&str; 15] = [
+        "#0",
         "",
         "0",
         "99999999999999999999",

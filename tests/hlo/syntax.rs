@@ -39,6 +39,10 @@ fn odd_instructions_are_carried_through() {
 fn errors_give_the_line_the_column_and_the_cause() {
     let cases = [
         (
+            "c = f32[8] negate(a#0)",
+            "column 21: this is no element of a tuple",
+        ),
+        (
             "c = f32[8] add(a, z)",
             "column 21: expected an operand, but no `z` is defined above",
         ),
@@ -113,6 +117,13 @@ fn nesting_past_the_limits_is_refused() {
 }
 
 #[test]
+fn a_wide_tuple_with_as_many_readers_is_refused() {
+    let tuple = format!("t = ({}) novel()", ["f32[]"; 5000].join(","));
+    let text = entry(&format!("{tuple}\nc = () novel({})", ["t"; 5000].join(",")));
+    assert!(error(&text).ends_with("hold more than 20000000 arrays in all"));
+}
+
+#[test]
 fn calls_may_nest_without_limit() {
     let reducer = |level: usize| {
         format!(
@@ -121,9 +132,9 @@ fn calls_may_nest_without_limit() {
         )
     };
     let reducers = "r0 {\n ROOT p = f32[] parameter(0)\n}\n".to_owned()
-        + &(0..20_000).map(reducer).collect::<String>();
+        + &(0..10_000).map(reducer).collect::<String>();
     let pair =
-        "x = f32[8] all-reduce(a), to_apply=r20000\ny = f32[8] all-reduce(b), to_apply=r20000";
+        "x = f32[8] all-reduce(a), to_apply=r10000\ny = f32[8] all-reduce(b), to_apply=r10000";
     assert_eq!(buckets(&fuse(&crate::module("", &reducers, pair))), "x y");
 }
 

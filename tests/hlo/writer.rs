@@ -90,6 +90,20 @@ fn a_variadic_collective_used_whole_stays_whole() {
 }
 
 #[test]
+fn elements_written_with_a_hash_are_regrouped_too() {
+    let text = entry(
+        "n = ((f32[8]), f32[8]) novel()\nt = (f32[8], f32[8]) all-reduce(a, n#0#0), to_apply=add
+         y = f32[8] all-reduce(n#1), to_apply=add\nROOT r = (f32[8], f32[8], f32[8]) tuple(t#1, y, n#1)",
+    );
+    let fused = fuse(&text).text;
+    assert!(line(&fused, "bucket.0").contains("all-reduce(a, n#0#0, n#1)"));
+    assert!(line(&fused, "t.element.1").ends_with("get-tuple-element(bucket.0), index=1"));
+    assert!(line(&fused, "r").ends_with("tuple(t.element.1, y, n#1)"));
+    let split = fuse_by(&text, &Unfused, &roomy()).text;
+    assert!(line(&split, "t.element.1").contains("all-reduce(n#0#0)"));
+}
+
+#[test]
 fn identical_gathers_are_both_kept() {
     let text = entry(
         "x = f32[32] all-gather(a), dimensions={0}\nc = f32[32] negate(x)\ny = f32[32] all-gather(a), dimensions={0}\nd = f32[32] add(c, y)",

@@ -15,6 +15,8 @@ pub(super) use shape::Shape;
 
 /// A step of a 36-layer transformer has 32,000 instructions.
 const MAX_INSTRUCTIONS: usize = 4_000_000;
+/// Planning follows each array of a tuple to each op that takes the tuple.
+const MAX_ARRAYS_READ: usize = 20_000_000;
 const MAX_SHAPES: usize = 1_000_000;
 /// Shapes are read, compared and dropped by recursion.
 const MAX_TUPLE_DEPTH: usize = 64;
@@ -33,6 +35,7 @@ const CALLEE_ATTRIBUTES: [&str; 10] = [
     "select",
     "scatter",
 ];
+const GET_TUPLE_ELEMENT: &str = "get-tuple-element";
 pub(super) const CONTROL_PREDECESSORS: &str = "control-predecessors";
 /// Stands before a control predecessor that only holds a plan's order. To XLA it is a comment;
 /// gradfuse passes over the edge, so that its own output can be planned anew.
@@ -119,17 +122,49 @@ pub(super) struct Instruction<'t> {
     pub callees: SmallVec<[u32; 4]>,
     /// Whether it has a channel or replica groups.
     pub communicates: bool,
-    /// Its attributes if it communicates, as they are then looked at again and again.
+    /// Its attributes, if it communicates and they are looked at often, or if it is implied.
     listed: Box<[(&'t str, &'t str)]>,
     /// Whether some control predecessors have the [`PLANNED_MARK`], and so are not listed.
     pub has_planned_edges: bool,
 }
 
 impl<'t> Instruction<'t> {
+    /// One that has no text but its name.
+    fn new(name: &'t str, shape: Arc<Shape<'t>>, opcode: &'t str) -> Self {
+        Self {
+            source: name,
+            name,
+            shape,
+            opcode,
+            arguments: "",
+            attribute_text: &name[name.len()..],
+            operands: SmallVec::new(),
+            control_predecessors: SmallVec::new(),
+            callees: SmallVec::new(),
+            communicates: false,
+            listed: Box::default(),
+            has_planned_edges: false,
+        }
+    }
+
+    /// Whether the text has it only as an operand such as `tuple#1`.
+    pub fn is_implied(&self) -> bool {
+        self.source.len() == self.name.len()
+    }
+
+    /// What stands between its name and its arguments, and between those and its attributes.
+    pub fn around_arguments(&self) -> [&'t str; 2] {
+        let start = offset(self.source, self.arguments);
+        [
+            &self.source[self.lead().len() + self.name.len()..start],
+            &self.source[start + self.arguments.len()..self.attributes_start()],
+        ]
+    }
+
     pub fn attributes(&self) -> impl Iterator<Item = (&'t str, &'t str)> {
-        match self.communicates {
-            true => Either::Left(self.listed.iter().copied()),
-            false => Either::Right(cursor::attributes(self.attribute_text)),
+        match self.listed.is_empty() {
+            false => Either::Left(self.listed.iter().copied()),
+            true => Either::Right(cursor::attributes(self.attribute_text)),
         }
     }
 
@@ -188,7 +223,7 @@ impl<'t> Instruction<'t> {
 
     /// The index of a `get-tuple-element`.
     pub fn tuple_index(&self) -> Option<u32> {
-        (self.opcode == "get-tuple-element").then(|| self.attribute("index")?.parse().ok())?
+        (self.opcode == GET_TUPLE_ELEMENT).then(|| self.attribute("index")?.parse().ok())?
     }
 
     /// The number of a `parameter`.

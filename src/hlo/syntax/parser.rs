@@ -6,13 +6,14 @@ use smallvec::SmallVec;
 use super::cursor::{self, Cursor, Parsed};
 use super::shape::Shapes;
 use super::{
-    Body, CALLEE_ATTRIBUTES, CONTROL_PREDECESSORS, Instruction, MAX_INSTRUCTIONS, Module,
-    PLANNED_MARK, find,
+    Body, CALLEE_ATTRIBUTES, CONTROL_PREDECESSORS, GET_TUPLE_ELEMENT, Instruction, MAX_ARRAYS_READ,
+    MAX_INSTRUCTIONS, Module, PLANNED_MARK, find,
 };
 
 const TABLES: [&str; 4] = ["FileNames", "FunctionNames", "FileLocations", "StackFrames"];
 
-const SPARE_CAPACITY: usize = 1024;
+/// Computations up to this size, which are most, are copied out of a reused list to waste no room.
+const SMALL: usize = 1024;
 
 pub(super) fn module(text: &str) -> Parsed<Module<'_>> {
     let mut cursor = Cursor::new(text);
@@ -104,10 +105,11 @@ struct Parser<'t> {
     values: Scope<'t>,
     /// Those of the instruction being read.
     attributes: Vec<(&'t str, &'t str)>,
-    /// Small computations, which are most, are read into this and then moved, to waste no room.
-    spare: Vec<Instruction<'t>>,
+    /// The computation being read.
+    current: Vec<Instruction<'t>>,
     last_channel: u64,
     instructions_read: usize,
+    arrays_read: usize,
 }
 
 impl<'t> Parser<'t> {
@@ -125,31 +127,24 @@ impl<'t> Parser<'t> {
         self.values.0.clear();
         self.values.0.shrink_to(64);
         let start = cursor.at;
-        let (mut instructions, mut root) = (std::mem::take(&mut self.spare), None);
+        let mut root = None;
         let source = loop {
             let (instruction, is_root) = self.instruction(cursor)?;
-            if is_root && root.replace(instructions.len()).is_some() {
+            if is_root && root.replace(self.current.len()).is_some() {
                 return Err(cursor.error_in(instruction.name, "a computation has only one ROOT"));
             }
-            self.instructions_read += 1;
-            if self.instructions_read > MAX_INSTRUCTIONS {
-                return Err(cursor.error_in(
-                    instruction.name,
-                    format!("the module has more than {MAX_INSTRUCTIONS} instructions"),
-                ));
-            }
-            self.values.define(cursor, instruction.name)?;
-            instructions.push(instruction);
+            self.add(cursor, instruction)?;
             let source = cursor.since(start);
             if cursor.eat(b'}') {
                 break source;
             }
         };
         skip_attributes(cursor)?;
-        if instructions.capacity() <= SPARE_CAPACITY {
-            let exact = instructions.drain(..).collect();
-            self.spare = std::mem::replace(&mut instructions, exact);
-        }
+        let instructions: Vec<_> = if self.current.len() <= SMALL {
+            self.current.drain(..).collect()
+        } else {
+            std::mem::take(&mut self.current)
+        };
         Ok(Body {
             name,
             source,
@@ -158,6 +153,33 @@ impl<'t> Parser<'t> {
             updates_in_place: instructions.iter().any(Instruction::updates_in_place),
             instructions,
         })
+    }
+
+    /// Appends an instruction, unless that takes the module past a limit.
+    fn add(&mut self, cursor: &Cursor<'t>, instruction: Instruction<'t>) -> Parsed<()> {
+        self.instructions_read += 1;
+        if instruction.opcode != GET_TUPLE_ELEMENT {
+            self.arrays_read += instruction
+                .operands
+                .iter()
+                .map(|&operand| self.current[operand as usize].shape.arrays)
+                .sum::<usize>();
+        }
+        if self.instructions_read > MAX_INSTRUCTIONS {
+            return Err(cursor.error_in(
+                instruction.name,
+                format!("the module has more than {MAX_INSTRUCTIONS} instructions"),
+            ));
+        }
+        if self.arrays_read > MAX_ARRAYS_READ {
+            return Err(cursor.error_in(
+                instruction.name,
+                format!("the module's operands hold more than {MAX_ARRAYS_READ} arrays in all"),
+            ));
+        }
+        self.values.define(cursor, instruction.name)?;
+        self.current.push(instruction);
+        Ok(())
     }
 
     /// An instruction, and whether it is marked as the root.
@@ -171,18 +193,9 @@ impl<'t> Parser<'t> {
         let (arguments, operands) = self.arguments(cursor, opcode)?;
 
         let mut instruction = Instruction {
-            source: "",
-            name,
-            shape,
-            opcode,
             arguments,
-            attribute_text: "",
             operands,
-            control_predecessors: SmallVec::new(),
-            callees: SmallVec::new(),
-            communicates: false,
-            listed: Box::default(),
-            has_planned_edges: false,
+            ..Instruction::new(name, shape, opcode)
         };
 
         let attributes_start = cursor.at;
@@ -266,6 +279,35 @@ impl<'t> Parser<'t> {
         if ahead.byte() == Some(b'[') || ahead.byte() == Some(b'(') && matches!(word, "" | "b") {
             self.shapes.read(cursor)?;
         }
-        self.values.resolve(cursor, "an operand")
+        let mut operand = self.values.resolve(cursor, "an operand")?;
+        let start = cursor.at - self.current[operand as usize].name.len();
+        while cursor.byte() == Some(b'#') {
+            operand = self.implied_item(cursor, start, operand)?;
+        }
+        Ok(operand)
+    }
+
+    /// Dumps write `tuple#1` in place of a `get-tuple-element`, which is added here under that name.
+    fn implied_item(&mut self, cursor: &mut Cursor<'t>, start: usize, tuple: u32) -> Parsed<u32> {
+        cursor.at += 1;
+        let digits_start = cursor.at;
+        let index = cursor.number()?;
+        let name = cursor.since(start);
+        if let Some(&known) = self.values.0.get(name) {
+            return Ok(known);
+        }
+        let shape = &self.current[tuple as usize].shape;
+        let part = shape
+            .ty
+            .as_tuple()
+            .and_then(|_| shape.parts().get(usize::try_from(index).ok()?));
+        let part = part.ok_or_else(|| cursor.error_in(name, "this is no element of a tuple"))?;
+        let item = Instruction {
+            operands: smallvec::smallvec![tuple],
+            listed: [("index", cursor.since(digits_start).trim())].into(),
+            ..Instruction::new(name, part.clone(), GET_TUPLE_ELEMENT)
+        };
+        self.add(cursor, item)?;
+        Ok(self.current.len() as u32 - 1)
     }
 }

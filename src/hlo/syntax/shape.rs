@@ -15,6 +15,8 @@ pub(in crate::hlo) struct Shape<'t> {
     pub text: &'t str,
     pub ty: Type,
     bytes: u64,
+    /// How many arrays it holds, and at least 1.
+    pub(super) arrays: usize,
     /// False if `ty` only stands in for it: for a dynamic size, a buffer or an unknown dtype.
     pub exact: bool,
     /// The dimensions of an array from the most minor to the most major.
@@ -122,6 +124,11 @@ impl<'t> Shapes<'t> {
                             .iter()
                             .map(|element| element.bytes)
                             .fold(0, u64::saturating_add),
+                        arrays: elements
+                            .iter()
+                            .map(|element| element.arrays)
+                            .sum::<usize>()
+                            .max(1),
                         ty: Type::tuple(elements.iter().map(|element| element.ty.clone())),
                         exact: word.is_empty() && elements.iter().all(|element| element.exact),
                         layout: SmallVec::new(),
@@ -204,6 +211,7 @@ fn array<'t>(mut cursor: Cursor<'t>, text: &'t str) -> Parsed<Shape<'t>> {
     Ok(Shape {
         text,
         bytes: ty.bytes(),
+        arrays: 1,
         ty: ty.into(),
         exact,
         layout,
