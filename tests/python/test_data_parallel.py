@@ -324,6 +324,13 @@ def test_each_of_two_backward_passes_is_averaged(_):
     assert_averages(planned(mlp()), twice)
 
 
+@on_ranks(1)
+def test_inputs_pass_through_the_move_to_the_device(_):
+    model, x = DataParallel(linear()), batch()
+    model.device_ids = [0]  # the constructor takes these only for an accelerator
+    assert torch.equal(model(x), model.module(x)) and torch.equal(model(input=x), model.module(x))
+
+
 @on_ranks(2)
 def test_a_rank_that_uses_no_parameter_takes_part(_):
     model = DataParallel(Net(lambda m, x: m.a(x) if dist.get_rank() else 2 * x, a=linear()))

@@ -63,7 +63,7 @@ def is_plain_backward() -> bool:
 
 def will_run(node: torch.autograd.graph.Node) -> bool:
     """Whether the running backward pass leads to `node`, leaving aside passes nested in it."""
-    return torch._C._will_engine_execute_node(node)  # type: ignore[arg-type]
+    return torch._C._will_engine_execute_node(node)
 
 
 def collectives_issued(group: torch.distributed.ProcessGroup) -> int:

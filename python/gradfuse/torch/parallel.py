@@ -193,12 +193,12 @@ class DataParallel(DistributedDataParallel):
             if torch.is_grad_enabled():
                 self._reducer.before_forward()
             self._reducer.divide_by(self._divisor(still_active))
-        if self.will_sync_module_buffers():
+        if self.will_sync_module_buffers():  # type: ignore[no-untyped-call]
             _private.sync_buffers(self)
         _private.announce_sync(self)
-        if self.device_ids:
-            moved_inputs, moved_kwargs = self.to_kwargs(inputs, kwargs, self.device_ids[0])
-            return moved_inputs[0], moved_kwargs[0]
+        if self.device_ids and (inputs or kwargs):
+            moved = self.to_kwargs(inputs, kwargs, self.device_ids[0])  # type: ignore[no-untyped-call]
+            (inputs,), (kwargs,) = moved
         return inputs, kwargs
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -250,11 +250,11 @@ class DataParallel(DistributedDataParallel):
             self._reducer.static = True
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         return state | {"_reducer": None, "_compiled": (), "_comm_hook": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._drop_ddp_reducer()
 
 
