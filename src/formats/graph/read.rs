@@ -1,13 +1,13 @@
 //! Reading a graph file in one pass: each node becomes IR as soon as it is parsed.
 
 use std::collections::hash_map::Entry;
-use std::fmt;
+use std::sync::mpsc;
+use std::{fmt, mem, thread};
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::de::{
-    Deserialize, DeserializeSeed, Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess,
-    Visitor,
+    Deserialize, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
 };
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -18,6 +18,8 @@ use crate::formats::{Error, json};
 use crate::ir::{Attrs, Fault, Graph, Header, Node, NodeId, Op, Type, TypeError};
 
 const SHORTEST_NODE: &str = r#"{"name":"a","op":"","type":[]}"#;
+/// Enough to make handing them to another thread cheap, and few enough to stay in the cache.
+const BATCH_NODES: usize = 512;
 
 /// Parses and verifies the text of a graph file.
 ///
@@ -56,7 +58,7 @@ pub fn parse_graph(text: &str) -> Result<Graph, Error> {
             .collect::<Result<_, _>>()?,
         extra: record.extra,
     };
-    let nodes = std::mem::take(&mut reader.nodes);
+    let nodes = mem::take(&mut reader.nodes);
     drop(reader);
     Ok(Graph::new(nodes, header)?)
 }
@@ -204,16 +206,27 @@ impl<'de> Visitor<'de> for &mut NodeReader<'de> {
         f.write_str("a list of nodes")
     }
 
+    /// Another thread makes the IR meanwhile. A fault there does not stop the parsing: an unknown
+    /// version, which may come last, is the better explanation.
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        while let Some(record) = list.next_element()? {
-            if let Err(fault) = self.push(record) {
-                // Read on: an unknown version, which may come last, is the better explanation.
-                while list.next_element::<IgnoredAny>()?.is_some() {}
-                self.fault = Some(fault);
-                break;
+        thread::scope(|scope| {
+            let (parsed, batches) = mpsc::sync_channel::<Vec<_>>(4);
+            scope.spawn(move || {
+                let mut records = batches.into_iter().flatten();
+                self.fault = records.try_for_each(|record| self.push(record)).err();
+            });
+            let mut batch = Vec::with_capacity(BATCH_NODES);
+            while let Some(record) = list.next_element()? {
+                batch.push(record);
+                if batch.len() == BATCH_NODES {
+                    parsed
+                        .send(mem::replace(&mut batch, Vec::with_capacity(BATCH_NODES)))
+                        .ok();
+                }
             }
-        }
-        Ok(())
+            parsed.send(batch).ok();
+            Ok(())
+        })
     }
 }
 
