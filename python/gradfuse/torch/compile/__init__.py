@@ -8,7 +8,7 @@ nothing that happens to one rank's compiler can change what that rank sends.
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -42,7 +42,8 @@ def compile_module(
     # The reducer packs every gradient, whatever its bucket, so packing favours no order.
     compiler = _Compiler(reducer, {"device": device, **costs, "packing_bandwidth": None}, inductor)
     # Each wrapper compiles for its own reducer, and should not use up another's recompiles.
-    compiled = torch.compile(module, backend=compiler, **{"isolate_recompiles": True, **arguments})
+    keywords = {"isolate_recompiles": True, **arguments}
+    compiled = cast(nn.Module, torch.compile(module, backend=compiler, **keywords))
     return compiled.__call__  # not the module, which the wrapper would take for a second child
 
 

@@ -39,7 +39,7 @@ _DTYPES = {
     torch.complex128: "c128",
 }
 # The op in graph files, and the names of the arguments behind the tensor.
-_FUSIBLE = {
+_FUSIBLE: dict[object, tuple[str, tuple[str, ...]]] = {
     COLLECTIVES.all_reduce.default: ("AllReduce", ("reduce", "group")),
     COLLECTIVES.all_gather_into_tensor.default: ("AllGather", ("ranks", "group")),
     COLLECTIVES.reduce_scatter_tensor.default: ("ReduceScatter", ("reduce", "ranks", "group")),
