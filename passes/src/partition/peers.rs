@@ -135,10 +135,6 @@ impl BestCap {
 
     /// The caps worth scheduling in full, the most promising first.
     pub(super) fn shortlist(transfers: &Transfers) -> Vec<Ddp> {
-        let scored = Self::caps()
-            .map(Ddp::with_cap)
-            .map(|rule| (quick_score(transfers, rule), rule));
-        let distinct = scored.dedup_by(|a, b| a.0 == b.0).collect_vec();
         let tasks = &transfers.work.tasks;
         let nothing_waits =
             transfers.are_independent() && tasks.ids().all(|task| tasks.awaits[task].is_empty());
@@ -147,6 +143,13 @@ impl BestCap {
         } else {
             (FULL_SCHEDULE_TASKS / tasks.len().max(1)).max(2)
         };
+        // Where the score is only a guess and few caps can be tried, one for each doubling will do.
+        let stride = if count == 2 { 8 } else { 1 };
+        let scored = Self::caps()
+            .step_by(stride)
+            .map(Ddp::with_cap)
+            .map(|rule| (quick_score(transfers, rule), rule));
+        let distinct = scored.dedup_by(|a, b| a.0 == b.0).collect_vec();
         // The score knows nothing of waits, so half of the list is spread over all sizes.
         let spread = distinct
             .iter()

@@ -10,6 +10,9 @@ use crate::schedule::Schedule;
 /// The most states for which several lanes are cut jointly.
 const MAX_JOINT_STATES: usize = 50_000;
 
+/// Seeds are made until they have cut this many transfers.
+const SEED_WORK: usize = 20_000;
+
 pub(super) struct Draft<'a> {
     pub timeline: Timeline<'a>,
     pub best: Timed,
@@ -42,7 +45,8 @@ impl<'a> Draft<'a> {
             timed(&timeline, sequence)
         };
 
-        for &shape in shapes.iter().skip(1) {
+        let affordable = (SEED_WORK / timeline.members.len()).max(2);
+        for &shape in shapes.iter().take(affordable).skip(1) {
             if is_near_bound(timeline.transfers, best.times.slow_us) {
                 break;
             }

@@ -34,6 +34,8 @@ pub(super) struct Search<'a> {
     best: (Recipe, f64),
     /// Whether no cuts of the transfers as they are listed can beat a candidate.
     has_best_cuts: bool,
+    /// Whether the result of a reduction leads to a further transfer.
+    has_relays: bool,
     /// The best few, best first.
     drafts: Vec<Draft<'a>>,
     candidates: Candidates<'a>,
@@ -55,6 +57,7 @@ impl<'a> Search<'a> {
             orders,
             best,
             has_best_cuts: false,
+            has_relays: false,
             drafts: Vec::new(),
             candidates,
             dependency_splits: Vec::new(),
@@ -118,6 +121,7 @@ impl<'a> Search<'a> {
             else {
                 return;
             };
+            self.has_relays = true;
             self.try_order(spine, self.best.0);
         }
     }
@@ -172,6 +176,10 @@ impl<'a> Search<'a> {
     pub fn fill_stalls(&mut self) {
         let (recipe, kept) = (self.best.0, self.best.0.as_it_stands());
         let rounds = [(256, kept), (usize::MAX, recipe), (32, kept)];
+        // Sinking has placed the waits that lead nowhere, so on a huge graph only relays are worth it.
+        if !self.has_relays && self.affordable(FILL_WORK) == 1 {
+            return;
+        }
         let mut fruitless = 0;
         for (patience, recipe) in rounds.into_iter().cycle().take(self.affordable(FILL_WORK)) {
             let may_gain = fruitless < rounds.len()
