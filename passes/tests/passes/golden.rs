@@ -48,6 +48,11 @@ fn strategies() {
 }
 
 #[test]
+fn moves() {
+    run_folder("moves");
+}
+
+#[test]
 fn printing() {
     run_folder("printing");
 }
