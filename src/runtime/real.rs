@@ -2,6 +2,10 @@
 
 use std::fmt::Debug;
 
+use itertools::izip;
+
+const LINE_BYTES: usize = 64;
+
 /// A floating-point element: `f32` or `f64`.
 ///
 /// Kernels compute in the element type, in a fixed order, so the width of a machine's vectors does
@@ -71,10 +75,38 @@ pub(super) fn divide<T: Real>(values: &mut [T], count: usize) {
     }
 }
 
+/// Calls `update` on each element of a weight, with its state and its gradient, and asks for all
+/// three well ahead: with this much arithmetic between loads, the hardware alone falls behind.
+#[inline(always)]
+pub(super) fn stream<T: Real>(
+    weight: &mut [T],
+    state: &mut [T],
+    grad: &[T],
+    update: impl Fn(&mut T, &mut T, T),
+) {
+    const BLOCK: usize = 32;
+    const AHEAD_BYTES: usize = 1024;
+    let (weight, last_weights) = weight.as_chunks_mut::<BLOCK>();
+    let (state, last_states) = state.as_chunks_mut::<BLOCK>();
+    let (grad, last_grads) = grad.as_chunks::<BLOCK>();
+    for (weight, state, grad) in izip!(weight, state, grad) {
+        for offset in (0..size_of_val(grad)).step_by(LINE_BYTES) {
+            for block in [&*weight, state, grad] {
+                prefetch_line(block.as_ptr().wrapping_byte_add(AHEAD_BYTES + offset));
+            }
+        }
+        for (w, state, &g) in izip!(weight, state, grad) {
+            update(w, state, g);
+        }
+    }
+    for (w, state, &g) in izip!(last_weights, last_states, last_grads) {
+        update(w, state, g);
+    }
+}
+
 /// Asks the cache for the start of `values`. The hardware follows a longer row by itself.
 #[inline(always)]
 pub(super) fn prefetch<T>(values: &[T]) {
-    const LINE_BYTES: usize = 64;
     const MOST_LINES: usize = 64;
     let line = LINE_BYTES / size_of::<T>();
     // One line more than the length fills, for a row that starts in the middle of one.

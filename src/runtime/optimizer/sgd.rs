@@ -4,7 +4,7 @@ use itertools::izip;
 
 use super::Domain;
 use crate::runtime::error::{Error, check_length};
-use crate::runtime::real::{Real, vectorized};
+use crate::runtime::real::{Real, stream, vectorized};
 
 /// SGD with momentum, dampening, weight decay and Nesterov's correction, as in PyTorch.
 ///
@@ -141,9 +141,13 @@ impl<T: Real> Rule<T> {
 
     #[inline(always)]
     fn accumulate(self, weight: &mut [T], accum: &mut [T], grad: &[T], first: bool) {
-        for (w, accum, &g) in izip!(weight, accum, grad) {
-            self.update(w, accum, g, first);
-        }
+        stream(
+            weight,
+            accum,
+            grad,
+            #[inline(always)]
+            |w, accum, g| self.update(w, accum, g, first),
+        );
     }
 
     /// `stat` is written only if it has to be, which after the first step is never.
