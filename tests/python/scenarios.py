@@ -42,7 +42,7 @@ def matches_ddp(name, keywords):
     wrappers = []
 
     def planned(model, *, ours=None, ddp=None, **arguments):
-        arguments |= {"options": OPTIONS} | (ours or {}) | keywords
+        arguments |= {"options": OPTIONS} | keywords | (ours or {})
         wrappers.append(DataParallel(model, **arguments))
         return wrappers[-1]
 
@@ -270,7 +270,7 @@ def complex_scalar_and_empty_parameters(wrap):
 
 @scenario
 def penalty_on_the_input_gradient(wrap):
-    model = wrap(mlp())
+    model = wrap(mlp(), ours={"compile": False})  # torch.compile has no double backward
     for _ in range(STEPS):
         model.zero_grad()
         x = batch().requires_grad_()
