@@ -19,11 +19,21 @@ from scenarios import OPTIONS, SCENARIOS, STEPS, Net, batch, linear, loss_of, ma
 
 # gradfuse's part is the same under both backends, and this one needs no C++ compiler.
 QUICK = {"backend": "aot_eager"}
+DOUBLE_BACKWARD = "penalty_on_the_input_gradient"
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != DOUBLE_BACKWARD])
 def test_gradients_match_ddp(ranks, name):
     ranks.run(matches_ddp, name, {"compile": QUICK})
+
+
+def differentiates_twice():
+    with pytest.raises(RuntimeError, match=r"double backward|create_graph=False"):
+        matches_ddp(DOUBLE_BACKWARD, {"compile": QUICK})
+
+
+def test_double_backward_is_an_error_as_in_any_compiled_model(ranks):
+    ranks.run(differentiates_twice)
 
 
 @pytest.mark.parametrize("name", ["no_sync", "tied_weights", "channels_last"])
