@@ -114,7 +114,9 @@ def main(folder):
         "auto": train(gradfuse.plan(graph, link="1Gbit/s,100s"), rank),
         "refusals": refusals(graph, rank),
     }
-    Path(folder, f"{rank}.json").write_text(json.dumps(results))
+    draft = Path(folder, f"{rank}.draft")
+    draft.write_text(json.dumps(results))
+    draft.rename(draft.with_suffix(".json"))
 
 
 if __name__ == "__main__":
