@@ -39,7 +39,11 @@ pub fn check(before: &Module<'_>, after: &Module<'_>) -> Result<(), Error> {
             let (new_graph, new_obstacles) = new_lowering.graph(new_at, Vec::new(), identify)?;
             let fault = new_obstacle((&old_graph, old_obstacles), (&new_graph, new_obstacles))
                 .or_else(|| Some(crate::check(&old_graph, &new_graph).err()?.to_string()))
-                .or_else(|| broken_hazard(&old_graph, hazards(before, old_at), &new_graph));
+                .or_else(|| {
+                    before
+                        .is_scheduled
+                        .then(|| broken_hazard(&old_graph, hazards(before, old_at), &new_graph))?
+                });
             if let Some(fault) = fault {
                 return Err(Error::Illegal(format!(
                     "computation `{:.200}`: {fault}",

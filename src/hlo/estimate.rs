@@ -2,7 +2,7 @@
 
 use super::calls::trip_count;
 use super::syntax::{self, Body, Instruction, Module, Shape};
-use crate::cost::Device;
+use crate::cost::{Device, matrix_multiplications};
 use crate::ir::DType;
 
 /// Nested loops multiply without bound; the verifier takes times up to this.
@@ -185,17 +185,11 @@ fn filter_size(convolution: &Instruction<'_>, filter: &Shape<'_>) -> Option<f64>
 fn library_call(call: &Instruction<'_>, [left, right, result]: [&Shape<'_>; 3]) -> Option<f64> {
     let target = call.attribute("custom_call_target")?;
     if target.contains("gemm") || target.contains("matmul") {
-        // The three sizes are bmk, bkn and bmn, whichever operand is transposed.
-        let batch: f64 = right
-            .dims()
-            .iter()
-            .rev()
-            .skip(2)
-            .map(|&dim| dim as f64)
-            .product();
-        return Some(
-            (left.elements() * right.elements() * result.elements() / batch.max(1.0)).sqrt(),
-        );
+        return Some(matrix_multiplications(
+            left.ty.as_tensor()?,
+            right.ty.as_tensor()?,
+            result.ty.as_tensor()?,
+        ));
     }
     let (output, filter) = match target {
         _ if target.contains("BackwardInput") => (left, right),

@@ -1,14 +1,16 @@
-//! The orders that a scheduled module keeps without saying so.
+//! The orders that a module relies on without saying so.
 //!
 //! Some results must lie in the memory of an older value: an update in place, a loop's state, a
 //! donated parameter. Before scheduling, control edges keep the old value's readers ahead of such a
-//! write. After it, the schedule alone may do so, and a new order must not undo that.
+//! write, unless data edges already do: those through a variadic collective end when it is split.
+//! After scheduling, the order alone may do so, and a new order must not undo that.
 
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::collective::kind_of;
 use super::syntax::{self, Body, Instruction, Module};
 
 /// For each part of a value, where it lies. A nested tuple counts as one part.
@@ -16,7 +18,7 @@ type Places = SmallVec<[usize; 1]>;
 
 /// Pairs of an instruction and a later one that overwrites what the first reads or writes.
 pub(super) fn hazards(module: &Module<'_>, at: usize) -> Vec<(usize, usize)> {
-    if !module.is_scheduled {
+    if !module.is_scheduled && !has_variadic_collective(&module.bodies[at]) {
         return Vec::new();
     }
     let body = &module.bodies[at];
@@ -54,6 +56,12 @@ pub(super) fn hazards(module: &Module<'_>, at: usize) -> Vec<(usize, usize)> {
         }
     }
     hazards
+}
+
+pub(super) fn has_variadic_collective(body: &Body<'_>) -> bool {
+    body.instructions
+        .iter()
+        .any(|instruction| instruction.operands.len() > 1 && kind_of(instruction.opcode).is_some())
 }
 
 struct Memory {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::collective::{FRONTEND_ATTRIBUTES, common_sharding};
+use super::storage::has_variadic_collective;
 use super::syntax::{self, Body, CONTROL_PREDECESSORS, Instruction, Module, PLANNED_MARK, offset};
 use crate::ir::{CommKind, Graph, Node, NodeId, Op};
 use crate::{Bucket, Fused};
@@ -69,6 +70,8 @@ struct BodyWriter<'a, 't> {
     heirs: Vec<SmallVec<[NodeId; 1]>>,
     /// By collective: the sharding of each result, found once however often it is split.
     shardings: FxHashMap<&'t str, &'t str>,
+    /// Whether the graph has edges that the text lacks, and needs once a collective is split.
+    spells_hazards: bool,
     /// Whether control edges are to hold the plan's order.
     holds_order: bool,
 }
@@ -95,6 +98,7 @@ impl<'a, 't> BodyWriter<'a, 't> {
                 .map_or("\n  ", |start| &space[start..]),
             heirs: vec![SmallVec::new(); body.instructions.len()],
             shardings: FxHashMap::default(),
+            spells_hazards: !writer.module.is_scheduled && has_variadic_collective(body),
             // XLA refuses a path that leaves a scheduling group and comes back, as an edge could make.
             holds_order: !writer.module.is_scheduled
                 && memchr::memmem::find(body.source.as_bytes(), b"_scheduling_group_id").is_none(),
@@ -149,7 +153,10 @@ impl<'a, 't> BodyWriter<'a, 't> {
             !self.heirs[earlier as usize].is_empty()
                 && self.before.nodes()[earlier as usize].is_fused()
         };
+        let gains_edges = self.spells_hazards
+            && self.fused.graph[id].after.len() > old.control_predecessors.len();
         let keeps_edges = leaders.is_empty()
+            && !gains_edges
             && !old.has_planned_edges
             && !old.control_predecessors.iter().any(is_regrouped);
         if old.is_implied() {
@@ -176,7 +183,7 @@ impl<'a, 't> BodyWriter<'a, 't> {
                 old.attributes()
                     .filter(|(name, _)| *name != CONTROL_PREDECESSORS),
             )?;
-            self.control_predecessors([old], leaders)?;
+            self.control_predecessors(id, [old], leaders)?;
         }
         self.out.push_str(old.remark());
         Ok(())
@@ -257,7 +264,7 @@ impl<'a, 't> BodyWriter<'a, 't> {
         if !frontend.is_empty() {
             write!(self.out, ", {FRONTEND_ATTRIBUTES}={{{frontend}}}")?;
         }
-        self.control_predecessors(members, leaders)?;
+        self.control_predecessors(id, members, leaders)?;
         for heirs in bucket
             .members
             .iter()
@@ -318,6 +325,7 @@ impl<'a, 't> BodyWriter<'a, 't> {
     /// The edges into `followers`, and those from `leaders` that only hold the plan's order.
     fn control_predecessors<'i>(
         &mut self,
+        id: NodeId,
         followers: impl IntoIterator<Item = &'i Instruction<'t>>,
         leaders: &[NodeId],
     ) -> fmt::Result
@@ -336,6 +344,10 @@ impl<'a, 't> BodyWriter<'a, 't> {
                 }
                 _ => _ = names.insert(format!("{}{}", self.sigil, old.name), ""),
             }
+        }
+        if self.spells_hazards {
+            let edges = self.fused.graph[id].after.iter();
+            names.extend(edges.map(|&earlier| (self.name(earlier).to_string(), "")));
         }
         for &leader in leaders {
             names

@@ -108,3 +108,15 @@ fn a_scheduled_read_stays_ahead_of_the_next_state_of_a_loop() {
         "x y"
     );
 }
+
+#[test]
+fn an_order_that_only_a_variadic_collective_kept_is_spelled_out() {
+    let text = module(
+        ", input_output_alias={ {0}: (0, {}, may-alias) }",
+        "",
+        "reader = f32[8] negate(a)\nt = (f32[8], f32[8]) all-reduce(reader, b), to_apply=add
+         update = f32[8] negate(t#1)\nROOT r = (f32[8], f32[8]) tuple(update, t#0)",
+    );
+    let split = fuse_by(&text, &gradfuse::partition::Unfused, &roomy()).text;
+    assert!(line(&split, "update").ends_with("control-predecessors={reader}"));
+}

@@ -102,6 +102,23 @@ impl Default for Device {
     }
 }
 
+/// The multiplications of a batched matrix product, whichever of its operands is transposed.
+pub fn matrix_multiplications(left: &TensorType, right: &TensorType, result: &TensorType) -> f64 {
+    // The three sizes are bmk, bkn and bmn.
+    let sizes: f64 = [left, right, result]
+        .iter()
+        .map(|tensor| tensor.elements() as f64)
+        .product();
+    let batch: f64 = right
+        .dims()
+        .iter()
+        .rev()
+        .skip(2)
+        .map(|&dim| dim as f64)
+        .product();
+    (sizes / batch.max(1.0)).sqrt()
+}
+
 /// Only matrix products and convolutions are bound by arithmetic.
 fn flops(op: &str, operands: &[&TensorType], result: &TensorType) -> f64 {
     let elements = |tensor: &TensorType| tensor.elements() as f64;
@@ -115,17 +132,7 @@ fn flops(op: &str, operands: &[&TensorType], result: &TensorType) -> f64 {
             "mm" | "addmm" | "bmm" | "baddbmm" | "matmul" | "batchmatmul" | "dot" | "dot_general"
             | "linear" | "dense",
             [.., left, right],
-        ) => {
-            // The three sizes are bmk, bkn and bmn, whichever operand is transposed.
-            let batch: f64 = right
-                .dims()
-                .iter()
-                .rev()
-                .skip(2)
-                .map(|&dim| dim as f64)
-                .product();
-            2.0 * (elements(left) * elements(right) * elements(result) / batch.max(1.0)).sqrt()
-        }
+        ) => 2.0 * matrix_multiplications(left, right, result),
         ("convolution" | "conv1d" | "conv2d" | "conv3d", [_, filter, ..]) => {
             2.0 * elements(result) * elements(filter) / filter.dims()[0].max(1) as f64
         }

@@ -11,7 +11,7 @@ mod presets;
 pub(crate) mod simulator;
 
 pub use curve::{Curve, CurveError};
-pub use device::Device;
+pub use device::{Device, matrix_multiplications};
 pub use link::Link;
 pub use model::CostModel;
 pub(crate) use model::{Charge, Tariff};
