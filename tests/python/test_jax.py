@@ -98,9 +98,11 @@ def test_xla_schedules_the_buckets_in_the_planned_order():
 def test_donated_buffers_are_reused():
     training = stock("data-parallel")[0]
     state, tokens = training.start()
-    old = state[0]["words"]
-    address = old.addressable_data(0).unsafe_buffer_pointer()
     with gradfuse.jax.enable():
+        # The first state may be NumPy's memory, which XLA copies rather than overwrites.
+        state, _ = training.step(state, tokens)
+        old = state[0]["words"]
+        address = old.addressable_data(0).unsafe_buffer_pointer()
         state, _ = training.step(state, tokens)
     assert old.is_deleted()
     assert state[0]["words"].addressable_data(0).unsafe_buffer_pointer() == address

@@ -140,7 +140,6 @@ impl<'t> Parser<'t> {
             }
         };
         skip_attributes(cursor)?;
-        #[expect(clippy::drain_collect, reason = "the next body reuses the buffer")]
         let instructions: Vec<_> = if self.current.len() <= SMALL {
             self.current.drain(..).collect()
         } else {
