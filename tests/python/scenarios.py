@@ -270,7 +270,7 @@ def complex_scalar_and_empty_parameters(wrap):
 
 @scenario
 def penalty_on_the_input_gradient(wrap):
-    model = wrap(mlp(), ours={"compile": False})  # torch.compile has no double backward
+    model = wrap(mlp())
     for _ in range(STEPS):
         model.zero_grad()
         x = batch().requires_grad_()
