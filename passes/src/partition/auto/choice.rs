@@ -8,11 +8,6 @@ use crate::cost::simulator::step_us;
 use crate::planner::TIE;
 use crate::schedule::Schedule;
 
-/// The slowest step that ties with `best_us`: a little inside what is promised, for rounding.
-pub(super) fn tie_ceiling_us(best_us: f64) -> f64 {
-    best_us * (1.0 + 0.9 * TIE)
-}
-
 /// Whether `step_us` ties with the lower bound.
 pub(super) fn is_near_bound(transfers: &Transfers, step_us: f64) -> bool {
     step_us <= transfers.lower_bound_us() * (1.0 + TIE)
@@ -53,7 +48,7 @@ impl<'a> Candidates<'a> {
     pub fn offer(&mut self, schedule: Schedule, moves: usize) -> bool {
         let work = &self.transfers.work;
         let nominal_us = step_us(work, &schedule, 1.0);
-        if nominal_us > tie_ceiling_us(self.best_us()) {
+        if nominal_us > self.ceiling_us() {
             return true;
         }
         let fits = self.fits(memory::peak(work, &schedule));
@@ -62,13 +57,15 @@ impl<'a> Candidates<'a> {
                 step_us: nominal_us,
                 slow_us: step_us(work, &schedule, SLOWDOWN),
             };
-            self.fitting
-                .retain(|other| other.times.step_us <= tie_ceiling_us(nominal_us));
+
             self.fitting.push(Candidate {
                 schedule,
                 times,
                 moves,
             });
+            let ceiling_us = self.ceiling_us();
+            self.fitting
+                .retain(|other| other.times.step_us <= ceiling_us);
         }
         fits
     }
@@ -86,7 +83,18 @@ impl<'a> Candidates<'a> {
 
     /// Whether no other plan could be faster than the choice by more than a tie.
     pub fn meet_the_bound(&self) -> bool {
-        is_near_bound(self.transfers, tie_ceiling_us(self.best_us()))
+        self.best_us() <= self.transfers.lower_bound_us() * (1.0 + 0.3 * TIE)
+    }
+
+    /// The slowest step that ties with the best: a little inside what is promised, for rounding.
+    /// Near the bound, no rival is tried, so the promise is kept to the bound itself.
+    pub fn ceiling_us(&self) -> f64 {
+        let best_us = if self.meet_the_bound() {
+            self.transfers.lower_bound_us()
+        } else {
+            self.best_us()
+        };
+        best_us * (1.0 + 0.9 * TIE)
     }
 
     /// Whether some plan meets the bound even on the slower link.

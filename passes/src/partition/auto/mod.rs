@@ -18,7 +18,9 @@ mod timeline;
 use search::Search;
 
 use super::{Partition, Proposal, Strategy};
-use crate::analysis::AllreduceGraph;
+use crate::analysis::{AllreduceGraph, Transfers};
+use crate::plan::Reason;
+use crate::schedule::{Schedule, legalize};
 use crate::{Error, Options};
 
 /// Plans from the costs of the ops and the link.
@@ -40,10 +42,33 @@ impl Strategy for Auto {
         search.hoist_relays();
         search.enter_rivals();
         search.fill_stalls();
-        let schedule = search.finish()?;
+        let mut schedule = search.finish()?;
+        explain_dependencies(graph.transfers(), options, &mut schedule)?;
         Ok(Partition(Proposal::Scheduled {
             schedule,
             best_cuts_us,
         }))
     }
+}
+
+/// Records the merges that dependencies would deny even a plan of the fewest buckets.
+fn explain_dependencies(
+    transfers: &Transfers,
+    options: &Options,
+    schedule: &mut Schedule,
+) -> Result<(), Error> {
+    if !transfers.are_independent() {
+        let whole_lanes = transfers
+            .by_key()
+            .map(|lane| lane.iter().copied())
+            .collect();
+        let mut splits = Vec::new();
+        legalize(transfers, &whole_lanes, options, &mut splits)?;
+        let bucket_of = schedule.bucket_of(&transfers.work);
+        splits.retain(|split| {
+            split.reason == Reason::Dependency && bucket_of[split.member] != bucket_of[split.other]
+        });
+        schedule.splits.extend(splits);
+    }
+    Ok(())
 }

@@ -1,16 +1,15 @@
 //! The stages of the search, and the work that each may do.
 
-use super::choice::{Candidates, tie_ceiling_us};
+use super::choice::Candidates;
 use super::draft::Draft;
 use super::polish::Goal;
 use super::recipe::{Orders, Recipe, Unusable};
 use super::rivals::rivals;
 use super::timeline::Timeline;
 use crate::analysis::{AllreduceGraph, Transfers};
-use crate::plan::Reason;
 use crate::planner::TIE;
 use crate::schedule::moves::{fill_stalls, hoist_relays};
-use crate::schedule::{Schedule, Spine, Split};
+use crate::schedule::{Schedule, Spine};
 use crate::{Error, Options};
 
 /// Each stage tries orders until they have cost this many task visits, but at least one.
@@ -39,8 +38,6 @@ pub(super) struct Search<'a> {
     /// The best few, best first.
     drafts: Vec<Draft<'a>>,
     candidates: Candidates<'a>,
-    /// What holds even `fewest` back.
-    dependency_splits: Vec<Split>,
 }
 
 impl<'a> Search<'a> {
@@ -60,7 +57,6 @@ impl<'a> Search<'a> {
             has_relays: false,
             drafts: Vec::new(),
             candidates,
-            dependency_splits: Vec::new(),
         }
     }
 
@@ -138,8 +134,10 @@ impl<'a> Search<'a> {
             .into_iter()
             .enumerate()
         {
-            // The first tells which merges the dependencies rule out.
-            if (turn > 0 || transfers.are_independent()) && self.candidates.meet_the_bound() {
+            // Where dependencies split buckets, the first may still win a tie by having fewer.
+            let breaks_ties =
+                turn == 0 && !transfers.are_independent() && self.affordable(VARY_WORK) > 1;
+            if !breaks_ties && self.candidates.meet_the_bound() {
                 break;
             }
             match rival
@@ -147,11 +145,6 @@ impl<'a> Search<'a> {
                 .and_then(|partition| partition.schedule(transfers, options))
             {
                 Ok(schedule) => {
-                    let splits = schedule
-                        .splits
-                        .iter()
-                        .filter(|split| turn == 0 && split.reason == Reason::Dependency);
-                    self.dependency_splits.extend(splits);
                     if turn < 2 && !transfers.are_independent() && !options.keep_compute_order {
                         reordered.push(schedule.clone());
                     }
@@ -218,7 +211,7 @@ impl<'a> Search<'a> {
                 self.candidates.offer(draft.schedule(), draft.moves());
             }
         }
-        let ceiling_us = tie_ceiling_us(self.candidates.best_us());
+        let ceiling_us = self.candidates.ceiling_us();
         for draft in self
             .drafts
             .iter_mut()
@@ -235,13 +228,7 @@ impl<'a> Search<'a> {
                 self.candidates.offer(draft.schedule(), draft.moves());
             }
         }
-        let mut schedule = self.candidates.choose()?;
-        let bucket_of = schedule.bucket_of(&self.transfers.work);
-        let splits = self.dependency_splits.into_iter();
-        schedule
-            .splits
-            .extend(splits.filter(|split| bucket_of[split.member] != bucket_of[split.other]));
-        Ok(schedule)
+        self.candidates.choose()
     }
 
     fn drafted_us(&self) -> f64 {
