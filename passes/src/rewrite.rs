@@ -122,12 +122,7 @@ impl<'g> Rewriter<'g> {
             .iter()
             .flat_map(operands_of)
             .try_for_each(|operand| self.validate(operand, bucket.kind))?;
-        let old = &self.graph[first.node];
-        let operands = bucket
-            .members
-            .iter()
-            .map(|member| (member.node, member.operand));
-        let is_whole = operands.eq((0..old.inputs.len()).map(|operand| (first.node, operand)));
+        let is_whole = bucket.is_whole(self.graph);
         if is_whole {
             self.copy(first.node)?;
         } else {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::calls::is_asynchronous_start;
 use super::lower::{Lowered, lower_all};
 use super::syntax::{Instruction, Module};
-use super::write::{Writer, is_whole};
+use super::write::Writer;
 use super::{Computation, Error};
 use crate::ir::NodeId;
 use crate::{Fused, Options, Strategy, fuse};
@@ -52,7 +52,7 @@ impl Module<'_> {
                 .plan
                 .buckets
                 .iter()
-                .all(|bucket| is_whole(graph, bucket))
+                .all(|bucket| bucket.is_whole(graph))
             {
                 writer.computation(lowered.at, graph, &fused);
             } else if !fused

@@ -12,16 +12,6 @@ use super::syntax::{self, Body, CONTROL_PREDECESSORS, Instruction, Module, PLANN
 use crate::ir::{CommKind, Graph, Node, NodeId, Op};
 use crate::{Bucket, Fused};
 
-/// Whether `bucket` is one collective of `graph`, with its operands as they were.
-pub(super) fn is_whole(graph: &Graph, bucket: &Bucket) -> bool {
-    let node = bucket.members[0].node;
-    let operands = bucket
-        .members
-        .iter()
-        .map(|member| (member.node, member.operand));
-    operands.eq((0..graph[node].inputs.len()).map(|operand| (node, operand)))
-}
-
 pub(super) struct Writer<'m, 't> {
     module: &'m Module<'t>,
     text: String,
@@ -192,7 +182,7 @@ impl<'a, 't> BodyWriter<'a, 't> {
     fn collective(&mut self, id: NodeId, bucket: &Bucket, leaders: &[NodeId]) -> fmt::Result {
         let instructions = &self.body.instructions;
         let first = &instructions[bucket.members[0].node.index()];
-        if is_whole(self.before, bucket) {
+        if bucket.is_whole(self.before) {
             return self.copy(id, first, leaders);
         }
         let node = &self.fused.graph[id];

@@ -241,6 +241,11 @@ impl<'g> Transfers<'g> {
         self.graph[self[id].node].member_attr(self[id].operand, name)
     }
 
+    /// Whether `task` is a transfer that sends a result out, rather than bring a weight in.
+    pub(crate) fn is_reduction(&self, task: TaskId) -> bool {
+        self.work.tasks.transfer[task].is_some_and(|id| !self[id].is_fetch())
+    }
+
     pub(crate) fn tariff(&self, id: TransferId) -> &Tariff {
         &self.work.tariffs[self[id].key]
     }

@@ -64,6 +64,20 @@ pub struct Bucket {
     pub span: Span,
 }
 
+impl Bucket {
+    /// Whether it is one collective of `graph`, the plan's input, with all its operands in order.
+    pub fn is_whole(&self, graph: &Graph) -> bool {
+        let Some(first) = self.members.first() else {
+            return false;
+        };
+        let own = self
+            .members
+            .iter()
+            .map(|member| (member.node, member.operand));
+        own.eq((0..graph[first.node].inputs.len()).map(|operand| (first.node, operand)))
+    }
+}
+
 /// One tensor in a bucket.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {

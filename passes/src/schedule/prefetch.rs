@@ -18,7 +18,7 @@ pub(crate) fn prefetch(
         let earliest = windows[id].release.max(previous[transfer.key]).min(home);
         windows[id].release = match &mut headroom {
             Some(headroom) if earliest < home || transfer.is_fetch() => {
-                let staging = transfers.work.tariffs[transfer.key].staging_bytes(transfer.bytes, 2);
+                let staging = transfers.tariff(id).staging_bytes(transfer.bytes, 2);
                 let bytes =
                     (transfers.work.tasks.buffers.made_bytes(transfer.task) + staging) as i64;
                 let release = headroom.free_since(earliest..home, bytes);

@@ -70,15 +70,9 @@ impl<'a> Candidates<'a> {
         fits
     }
 
-    fn fastest(&self) -> Option<&Candidate> {
-        self.fitting
-            .iter()
-            .min_by(|a, b| a.times.step_us.total_cmp(&b.times.step_us))
-    }
-
     pub fn best_us(&self) -> f64 {
-        self.fastest()
-            .map_or(f64::INFINITY, |fastest| fastest.times.step_us)
+        let steps_us = self.fitting.iter().map(|candidate| candidate.times.step_us);
+        steps_us.fold(f64::INFINITY, f64::min)
     }
 
     /// Whether no other plan could be faster than the choice by more than a tie.

@@ -18,7 +18,6 @@ pub(super) struct Draft<'a> {
     pub best: Timed,
     /// The step of the best cuts, if they were found exactly.
     pub exact_us: Option<f64>,
-    is_new: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -36,15 +35,10 @@ impl<'a> Draft<'a> {
                 separate_cuts(&timeline, slowdown, total_bytes / parts),
             )
         };
-        let mut exact_us = None;
-        let mut best = if let Some(&shape) = shapes.first() {
-            seed(shape)
-        } else {
-            let (sequence, step_us) = joint_cuts(&timeline);
-            exact_us = timeline.is_priced_by_link().then_some(step_us);
-            timed(&timeline, sequence)
+        let (mut best, exact_us) = match shapes.first() {
+            Some(&shape) => (seed(shape), None),
+            None => jointly(&timeline),
         };
-
         let affordable = (SEED_WORK / timeline.members.len()).max(2);
         for &shape in shapes.iter().take(affordable).skip(1) {
             if is_near_bound(timeline.transfers, best.times.slow_us) {
@@ -56,29 +50,32 @@ impl<'a> Draft<'a> {
             timeline,
             best,
             exact_us,
-            is_new: true,
         }
     }
 
     /// Cuts all lanes jointly, where that is exact, affordable and not yet done.
-    pub fn solve_exactly(&mut self) {
+    /// Tells whether it found a better sequence.
+    pub fn solve_exactly(&mut self) -> bool {
         let states = Lattice::states(self.timeline.lanes.iter().map(|lane| lane.range.len()));
-        if self.exact_us.is_none()
+        let applies = self.exact_us.is_none()
             && self.timeline.lanes.len() > 1
             && self.timeline.is_free_of_waits()
-            && states <= MAX_JOINT_STATES
-        {
-            let (sequence, step_us) = joint_cuts(&self.timeline);
-            let exact = timed(&self.timeline, sequence);
-            self.exact_us = self.timeline.is_priced_by_link().then_some(step_us);
-            if exact.times.step_us < self.best.times.step_us {
-                (self.best, self.is_new) = (exact, true);
-            }
+            && states <= MAX_JOINT_STATES;
+        if !applies {
+            return false;
         }
+        let exact;
+        (exact, self.exact_us) = jointly(&self.timeline);
+        let is_better = exact.times.step_us < self.best.times.step_us;
+        if is_better {
+            self.best = exact;
+        }
+        is_better
     }
 
     /// Searches on for at most `work`, and no longer than a timeline of this size can use.
-    pub fn polish(&mut self, goal: Goal, work: usize) {
+    /// Tells whether it found a better sequence.
+    pub fn polish(&mut self, goal: Goal, work: usize) -> bool {
         let members = self.timeline.members.len();
         let useful = 20 * members.saturating_mul(members + 8);
         // With nothing left to gain but fewer buckets, a few tries at each are enough.
@@ -88,14 +85,11 @@ impl<'a> Draft<'a> {
         } else {
             useful
         };
-        if let Some(better) = polish(&self.timeline, &self.best, goal, work.min(useful)) {
-            (self.best, self.is_new) = (better, true);
-        }
-    }
-
-    /// Whether the sequence has changed since this was last asked.
-    pub fn take_is_new(&mut self) -> bool {
-        std::mem::take(&mut self.is_new)
+        let Some(better) = polish(&self.timeline, &self.best, goal, work.min(useful)) else {
+            return false;
+        };
+        self.best = better;
+        true
     }
 
     pub fn cost(&self) -> f64 {
@@ -115,6 +109,15 @@ impl<'a> Draft<'a> {
             .filter(|pair| pair[1] < pair[0])
             .count()
     }
+}
+
+/// The joint cuts of all lanes, and their step where they are proven best.
+fn jointly(timeline: &Timeline) -> (Timed, Option<f64>) {
+    let (sequence, step_us) = joint_cuts(timeline);
+    (
+        timed(timeline, sequence),
+        timeline.is_priced_by_link().then_some(step_us),
+    )
 }
 
 fn timed(timeline: &Timeline, sequence: Vec<Cut>) -> Timed {

@@ -201,13 +201,9 @@ impl<'a> Search<'a> {
     /// Polishes the best drafts at length, and chooses.
     pub fn finish(mut self) -> Result<Schedule, Error> {
         for (rank, draft) in self.drafts.iter_mut().enumerate() {
-            if rank == 0 && !self.candidates.meet_the_bound() {
-                draft.solve_exactly();
-            }
-            if draft.exact_us.is_none() {
-                draft.polish(Goal::FASTEST, FINAL_WORK);
-            }
-            if draft.take_is_new() {
+            let solved = rank == 0 && !self.candidates.meet_the_bound() && draft.solve_exactly();
+            let polished = draft.exact_us.is_none() && draft.polish(Goal::FASTEST, FINAL_WORK);
+            if solved || polished {
                 self.candidates.offer(draft.schedule(), draft.moves());
             }
         }
@@ -217,14 +213,11 @@ impl<'a> Search<'a> {
             .iter_mut()
             .filter(|draft| draft.best.times.step_us <= ceiling_us)
         {
-            draft.polish(
-                Goal {
-                    slow_weight: 1.0,
-                    ceiling_us,
-                },
-                ROBUST_WORK,
-            );
-            if draft.take_is_new() {
+            let robust = Goal {
+                slow_weight: 1.0,
+                ceiling_us,
+            };
+            if draft.polish(robust, ROBUST_WORK) {
                 self.candidates.offer(draft.schedule(), draft.moves());
             }
         }
@@ -264,7 +257,7 @@ impl<'a> Search<'a> {
         if draft.exact_us.is_none() {
             draft.polish(Goal::FASTEST, SKETCH_WORK);
         }
-        draft.take_is_new();
+
         if !self.candidates.offer(draft.schedule(), draft.moves()) {
             self.candidates
                 .offer(draft.timeline.spine.at_home(self.transfers), draft.moves());

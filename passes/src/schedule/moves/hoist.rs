@@ -47,17 +47,16 @@ pub(crate) fn hoist_gather_inputs(
 /// scatter and gather, up to `lag_us` of compute behind that reduction.
 pub(crate) fn hoist_relays(transfers: &Transfers, spine: &Spine, lag_us: f64) -> Option<Spine> {
     let (tasks, dependencies) = (&transfers.work.tasks, &transfers.dependencies);
-    let is_reduction =
-        |task: TaskId| tasks.transfer[task].is_some_and(|id| !transfers[id].is_fetch());
+
     let mut follows_reduction = vec![false; tasks.len()];
     for task in tasks.ids() {
         follows_reduction[task] = dependencies.before[task]
             .iter()
-            .any(|&earlier| follows_reduction[earlier] || is_reduction(earlier));
+            .any(|&earlier| follows_reduction[earlier] || transfers.is_reduction(earlier));
     }
     let leads_to_any = dependencies.leading_to(|task| tasks.transfer[task].is_some());
     let leads_to_first =
-        dependencies.leading_to(|task| is_reduction(task) && !follows_reduction[task]);
+        dependencies.leading_to(|task| transfers.is_reduction(task) && !follows_reduction[task]);
     let is_relay = |op: TaskId| leads_to_any[op] && !leads_to_first[op];
     if !spine
         .ops

@@ -57,8 +57,7 @@ impl Postponable {
         }
         let mut follows_reduction = vec![false; tasks.len()];
         for task in tasks.ids().filter(|&task| !is_barrier(task)) {
-            let is_reduction = tasks.transfer[task].is_some_and(|id| !transfers[id].is_fetch());
-            follows_reduction[task] = is_reduction
+            follows_reduction[task] = transfers.is_reduction(task)
                 || dependencies.before[task]
                     .iter()
                     .any(|&earlier| follows_reduction[earlier]);
